@@ -1,0 +1,371 @@
+"""The Python API. Each command is one call to it.
+
+Functions import what they need when called, so that a mistake in a sweep is reported before
+anything heavy has loaded.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.errors import FitsFailedError, InputError, bullets, suggest
+from orchestrator.progress import Observer
+from orchestrator.stats.names import METRICS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from orchestrator.data.listing import Listing
+    from orchestrator.execution.checking import Check
+    from orchestrator.reporting.model import Options
+    from orchestrator.reporting.reader import Report
+    from orchestrator.study.status import Status
+    from orchestrator.study.store import Store
+    from orchestrator.sweep.schema import Sweep
+
+PathLike = str | os.PathLike[str]
+SweepLike = PathLike | Mapping[str, Any]
+Overrides = Iterable[str] | Mapping[str, Any]
+SILENT = Observer()
+
+
+def _many(value: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [value] if isinstance(value, str | os.PathLike) else list(value)
+
+
+def _list(sweep: Sweep) -> Listing:
+    from orchestrator.data.dataset import check_listing
+    from orchestrator.data.listing import list_images
+    from orchestrator.reporting.effects import subgroup_column
+
+    listing = list_images(sweep.data, sweep.base)
+    check_listing(listing, sweep.data, sweep.validation)
+    for name in sweep.report.subgroups:
+        subgroup_column(listing.images, name)
+    return listing
+
+
+def _sees_data(sweep: Sweep) -> bool:
+    from orchestrator.storage import Location
+
+    sources = sweep.data.sources or [sweep.data]
+    return all(Location.of(source.path or "", sweep.base).exists() for source in sources)
+
+
+def _options(sweep: Sweep, *, images: bool = False) -> Options:
+    from orchestrator.reporting.model import Options
+
+    wanted = sweep.report
+    return Options(sweep.search.metric, wanted.specificity, wanted.subgroups, images=images)
+
+
+def _own_report(store: Store, *, images: bool = False) -> Report:
+    from orchestrator.reporting.build import build_report, is_current
+    from orchestrator.reporting.reader import Report
+
+    if not is_current(store, options := _options(store.read_sweep(), images=images)):
+        build_report([store.root], store.report, options)
+    return Report(store.report)
+
+
+def _run(
+    store: Store, sweep: Sweep, listing: Listing | None, images: bool, observer: Observer
+) -> Report:
+    from orchestrator.execution.runner import Runner
+    from orchestrator.progress import Progress
+
+    runner = Runner(store, sweep, listing, observer)
+    failures = runner.run().given_up
+    if images:
+        from orchestrator.execution.revival import store_gallery
+
+        store_gallery(store, runner.listing(), observer)
+    observer.progress(Progress("writing the report", 0, 0))
+    made = _own_report(store, images=images)
+    if failures:
+        causes = dict.fromkeys("{kind}: {message}".format(**cause) for cause in failures.values())
+        raise FitsFailedError(
+            f"Some fits kept failing. The others are reported in {made.page}, and the tracebacks "
+            f"are in problems.parquet beside it. Resume to try them again.{bullets(causes)}"
+        )
+    return made
+
+
+def run(
+    sweep: SweepLike,
+    out: PathLike,
+    *,
+    data: PathLike | None = None,
+    overrides: Overrides = (),
+    images: bool = False,
+    observer: Observer = SILENT,
+) -> Report:
+    """Trains what the study in `out` lacks, and reports. `sweep` is a file, preset or mapping."""
+    from orchestrator.sweep.load import load_sweep
+
+    loaded = load_sweep(sweep, data, overrides)
+    listing = _list(loaded)
+    from orchestrator.study.runs import clear_stop
+    from orchestrator.study.store import Store
+
+    store = Store.open_or_create(out)
+    clear_stop(store)
+    return _run(store, loaded, listing, images, observer)
+
+
+def resume(
+    study: PathLike,
+    *,
+    data: PathLike | None = None,
+    overrides: Overrides = (),
+    images: bool = False,
+    observer: Observer = SILENT,
+) -> Report:
+    """The same as `run`, from the sweep stored in the study."""
+    from orchestrator.study.runs import clear_stop
+    from orchestrator.study.store import Store
+    from orchestrator.sweep.load import apply_overrides, check_sweep
+    from orchestrator.sweep.schema import Sweep
+
+    store = Store.open(study)
+    stored = store.read_sweep()
+    sweep = check_sweep(Sweep(apply_overrides(stored.written, data, overrides), stored.base))
+    same = (sweep.data, sweep.validation, sweep.report) == (
+        stored.data,
+        stored.validation,
+        stored.report,
+    )
+    # With its images out of reach, a study can still go on from its cache.
+    listing = None if same and store.has_dataset and not _sees_data(sweep) else _list(sweep)
+    clear_stop(store)
+    return _run(store, sweep, listing, images, observer)
+
+
+def submit(
+    sweep: SweepLike,
+    address: str,
+    out: PathLike,
+    *,
+    data: PathLike | None = None,
+    overrides: Overrides = (),
+    images: bool = False,
+    wait: bool = False,
+    observer: Observer = SILENT,
+) -> str:
+    """Runs the sweep as a job of the cluster whose dashboard is at `address`. Returns its id."""
+    from orchestrator.sweep.load import load_sweep
+
+    loaded = load_sweep(sweep, data, overrides)
+    from orchestrator.execution import jobs, submission
+    from orchestrator.storage import Location
+
+    if _sees_data(loaded):
+        _list(loaded)
+    job_id = submission.submit(loaded, address, Location.of(out), images)
+    if wait:
+        observer.notice(f"Following job {job_id}. Ctrl-C leaves it running.")
+        jobs.follow(address, job_id, observer.notice)
+    return job_id
+
+
+def run_submitted(request: str, observer: Observer) -> Report:
+    """What a submitted job does on the cluster."""
+    from orchestrator.execution.submission import receive
+
+    store, sweep, images = receive(request)
+    return _run(store, sweep, _list(sweep), images, observer)
+
+
+def logs(study: PathLike, *, ray: bool = False) -> str:
+    """What the study's runs have said, or with `ray`, what Ray has."""
+    from orchestrator.study.store import Store
+
+    store = Store.open(study)
+    if (file := store.log if ray else store.transcript).exists():
+        return file.read().decode(errors="replace")
+    if ray or not store.job.exists():
+        return ""
+    # A job that failed before it reached the study has spoken only to the cluster.
+    from orchestrator.execution.jobs import job_log
+
+    job = store.job.read_json()
+    return job_log(job["address"], job["id"])
+
+
+def stop(study: PathLike) -> bool:
+    """Stops the study's run, or its job as soon as that starts. Returns whether a run was alive."""
+    from orchestrator.study.runs import request_stop
+    from orchestrator.study.store import Store
+
+    return request_stop(Store.open(study))
+
+
+def demo(out: PathLike = "demo-study", *, observer: Observer = SILENT) -> Report:
+    """A sweep over all five axes, on synthetic phantoms that it draws inside the study."""
+    from orchestrator.data.phantoms import make_phantoms
+    from orchestrator.study.store import Store
+
+    store = Store.open_or_create(out)
+    if not store.root.is_local:
+        raise InputError("The demo needs a local folder as --out.")
+    phantoms = store.root / "synthetic-phantoms"
+    if not (phantoms / "SYNTHETIC.txt").exists():
+        make_phantoms(Path(phantoms.uri))
+    return run("demo", out, data=phantoms.uri, images=True, observer=observer)
+
+
+def init(data: PathLike, *, preset: str = "five-axis", out: PathLike = "sweep.yaml") -> Path:
+    """Writes a commented sweep file for the data that it finds."""
+    from orchestrator.data.starter import write_starter
+
+    return write_starter(data, preset, Path(out))
+
+
+def check(sweep: SweepLike, *, data: PathLike | None = None, overrides: Overrides = ()) -> Check:
+    """Audits the data and sizes the sweep. It trains nothing and downloads nothing."""
+    from orchestrator.sweep.load import load_sweep
+
+    loaded = load_sweep(sweep, data, overrides)
+    listing = _list(loaded)
+    from orchestrator.execution import checking
+
+    return checking.check(loaded, listing)
+
+
+def status(study: PathLike) -> Status:
+    from orchestrator.study.status import read_status
+    from orchestrator.study.store import Store
+
+    return read_status(Store.open(study))
+
+
+def open_study(study: PathLike) -> Report:
+    """The study's tables as DataFrames. They are built again if the study has moved on."""
+    from orchestrator.reporting.build import is_current
+    from orchestrator.study.store import Store
+
+    store = Store.open(study)
+    return _own_report(store, images=is_current(store, _options(store.read_sweep(), images=True)))
+
+
+def report(
+    sources: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    *,
+    metric: str | None = None,
+    subgroups: Sequence[str] = (),
+    specificity: float | None = None,
+    configs: Sequence[str] = (),
+    images: bool = False,
+) -> Report:
+    """Compares studies and tables of predictions. Settings default to the first study's."""
+    from orchestrator.reporting.build import build_report
+    from orchestrator.reporting.model import Options
+    from orchestrator.reporting.reader import Report
+    from orchestrator.storage import Location
+    from orchestrator.study.store import Store
+
+    if metric is not None and metric not in METRICS:
+        raise InputError(f"--metric: '{metric}' is not known. {suggest(metric, METRICS)}")
+    if specificity is not None and not 0 < specificity < 1:
+        raise InputError("--specificity must lie between 0 and 1, as 0.95 does.")
+    places = [Location.of(source) for source in _many(sources)]
+    stores = [Store.open(place.uri) for place in places if place.is_folder()]
+    if images and not any(store.gallery.exists() for store in stores):
+        raise InputError(
+            "No images are stored. Store them with `orchestrator resume STUDY --images`."
+        )
+    own = _options(stores[0].read_sweep()) if stores else Options()
+    options = Options(
+        metric or own.metric,
+        specificity or own.specificity,
+        subgroups or own.subgroups,
+        configs,
+        images,
+    )
+    folder = (
+        stores[0].report
+        if out is None and stores and not places[1:]
+        else Location.of(out or "report")
+    )
+    build_report(places, folder, options)
+    return Report(folder)
+
+
+def evaluate(
+    study: PathLike,
+    data: PathLike,
+    *,
+    name: str | None = None,
+    configs: Sequence[str] = (),
+    overrides: Overrides = (),
+    observer: Observer = SILENT,
+) -> Report:
+    """Scores an external set with the leader, each backbone's best and `configs`."""
+    from orchestrator.execution.revival import with_weights
+    from orchestrator.inference import external
+    from orchestrator.study.store import Store
+
+    store = Store.open(study)
+    wanted = external.prepare(store, data, name, overrides)
+    ledger, chosen = with_weights(store, configs, observer, finalists=True)
+    external.evaluate_set(ledger, chosen, wanted, observer)
+    return open_study(study)
+
+
+def export(
+    study: PathLike, out: PathLike, *, config: str | None = None, observer: Observer = SILENT
+) -> str:
+    """Writes the leader, or `config`, as a model folder. Returns the configuration's id."""
+    from orchestrator.execution.revival import with_weights
+    from orchestrator.inference.export import check_destination, export_model
+    from orchestrator.storage import Location
+    from orchestrator.study.store import Store
+
+    store = Store.open(study)
+    check_destination(folder := Location.of(out))
+    ledger, (chosen,) = with_weights(store, [config] if config else [], observer)
+    export_model(ledger, chosen, folder)
+    return chosen
+
+
+def predict(
+    model: PathLike,
+    images: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    *,
+    observer: Observer = SILENT,
+) -> pd.DataFrame:
+    """The fold ensemble's probabilities, also written to `out` (.csv or .parquet) if given."""
+    from orchestrator.inference import prediction
+    from orchestrator.inference.export import open_model
+    from orchestrator.storage import Location
+
+    if file := None if out is None else Location.of(out):
+        prediction.check_table_name(file)
+    table = prediction.predict_files(open_model(model), prediction.gather(_many(images), observer))
+    if file:
+        prediction.write_predictions(table, file)
+    return table
+
+
+def explain(
+    model: PathLike,
+    images: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    label: str | None = None,
+    observer: Observer = SILENT,
+) -> pd.DataFrame:
+    """Writes Grad-CAM overlays and feature maps. Returns their names beside the probabilities."""
+    from orchestrator.inference.explanation import explain_files
+    from orchestrator.inference.export import open_model
+    from orchestrator.inference.prediction import gather
+    from orchestrator.storage import Location
+
+    return explain_files(
+        open_model(model), gather(_many(images), observer), Location.of(out), label
+    )

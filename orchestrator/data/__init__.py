@@ -1,0 +1,1 @@
+"""Finding and decoding images, folds, the audit and phantoms."""

@@ -1,0 +1,122 @@
+"""Looks for what undoes X-ray studies: unknown patients, copies, and classes that show anyway."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.dataset import Dataset, thumbnails
+from orchestrator.data.folds import TRAIN_ONLY
+from orchestrator.data.listing import COLUMN
+from orchestrator.data.tables import plain
+from orchestrator.stats.metrics import Scores
+from orchestrator.text import count
+
+ORIGIN_COLUMNS = {"source", "view", "viewposition", "projection", "appa", "site", "hospital"}
+GIVES_AWAY_AUC = 0.9
+MOST_TRAINING_IMAGES = 5_000
+BORDER = 2  # of a thumbnail's 16 pixels
+
+
+def _clues(images: pd.DataFrame, facts: pd.DataFrame) -> dict[str, np.ndarray]:
+    """What each shortcut baseline sees. None of it shows the lungs in any detail."""
+    small = thumbnails(facts).reshape(-1, 16, 2, 16, 2).mean((2, 4), dtype=np.float32)
+    frame = np.ones((16, 16), bool)
+    frame[BORDER:-BORDER, BORDER:-BORDER] = False
+    sizes = [images.width, images.height, images.width / images.height, images.bytes]
+    clues = {
+        "file properties": np.column_stack([*sizes, pd.get_dummies(images.encoding)]),
+        "an 8 × 8 thumbnail": small.reshape(-1, 8, 2, 8, 2).mean((2, 4)).reshape(len(small), -1),
+        "the border": small[:, frame],
+    }
+    origins = [name for name in images if plain(name.removeprefix(COLUMN)) in ORIGIN_COLUMNS]
+    if origins := [name for name in origins if 1 < images[name].nunique() <= 100]:
+        clues["source or view"] = pd.get_dummies(images[origins]).to_numpy(np.float32)
+    return clues
+
+
+def _shortcut(name: str, clue: np.ndarray, labels: np.ndarray, places: np.ndarray) -> Scores:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.tree import DecisionTreeClassifier
+
+    probabilities = np.zeros((len(labels), labels.max() + 1))
+    for fold in range(places.max() + 1):
+        rows = np.flatnonzero((places >= TRAIN_ONLY) & (places != fold))
+        rows = np.random.default_rng(fold).permutation(rows)[:MOST_TRAINING_IMAGES]
+        model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1))
+        if name == "file properties":  # one exact size can mark a source, which no line can see
+            model = DecisionTreeClassifier(max_depth=6, min_samples_leaf=5, random_state=0)
+        with warnings.catch_warnings(action="ignore"):
+            model.fit(clue[rows], labels[rows])
+        held = np.flatnonzero(places == fold)
+        probabilities[np.ix_(held, model.classes_)] = model.predict_proba(clue[held])
+    scored = places >= 0
+    return Scores.of(labels[scored], places[scored], probabilities[None, scored])
+
+
+def copies(images: pd.DataFrame) -> pd.DataFrame:
+    """Every image that has a copy, by set."""
+    repeated = images[images.copy_of.duplicated(keep=False)]
+    sets = repeated.groupby("copy_of")
+    return repeated[["copy_of", "image", "label"]].assign(
+        exact=sets.digest.transform("nunique") == 1,
+        labels_conflict=sets.label.transform("nunique") > 1,
+    )
+
+
+def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
+    """Counts and scores only, so that it can be shown without naming anyone."""
+    images, classes = dataset.images, dataset.info["classes"]
+    labels = pd.Categorical(images.label, classes).codes.astype(np.int64)
+    shortcuts = []
+    for name, clue in _clues(images, facts).items():
+        scores = _shortcut(name, clue, labels, images.fold.to_numpy())
+        shortcuts.append(
+            {
+                "sees": name,
+                "accuracy": scores.accuracy().item(),
+                "auc": scores.auc().item(),
+                "class_auc": np.nan_to_num(scores.class_auc().ravel(), nan=0.5).tolist(),
+            }
+        )
+    used = images[images.excluded.isna()]
+    sets = copies(images).drop_duplicates("copy_of")
+    return {
+        "classes": [
+            {
+                "label": label,
+                "images": len(part),
+                "patients": part.patient.nunique(),
+                "without_patient": float(part.patient.isna().mean()),
+            }
+            for label, part in used.groupby("label")
+        ],
+        "patients": used.patient.nunique(),
+        "exact_copies": int(sets.exact.sum()),
+        "near_copies": int((~sets.exact).sum()),
+        "conflicting_copies": int(sets.labels_conflict.sum()),
+        "exclusions": dataset.exclusions.reason.str.split(":").str[0].value_counts().to_dict(),
+        "shortcuts": shortcuts,
+    }
+
+
+def alarms(found: dict[str, Any]) -> list[str]:
+    """The audit's findings that put results in doubt, in plain sentences."""
+    sentences = []
+    for index, entry in enumerate(found["classes"]):
+        clues = [
+            f"{shortcut['sees']} (AUC {shortcut['class_auc'][index]:.3f})"
+            for shortcut in found["shortcuts"]
+            if shortcut["class_auc"][index] >= GIVES_AWAY_AUC
+        ]
+        if clues:
+            sentences.append(
+                f"The class {entry['label']} can be told from {', and from '.join(clues)} alone. "
+                "A model may score well on it without looking at the lungs."
+            )
+    if found["conflicting_copies"]:
+        sentences.append(f"{count(found['conflicting_copies'], 'picture')} came with two labels.")
+    return sentences

@@ -1,0 +1,47 @@
+"""Tells whether the data in hand is the data that a study was made on."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from orchestrator.data.dataset import Dataset, check_listing
+from orchestrator.data.decode import UnreadableImageError
+from orchestrator.data.listing import Listing
+from orchestrator.data.scan import digest, pixel_digest, read_image
+from orchestrator.storage import Location
+from orchestrator.sweep.schema import Data, Validation
+
+
+def _same_picture(file: str, stored: pd.Series) -> bool:
+    unreadable = str(stored.excluded).startswith("unreadable")
+    try:
+        if not unreadable and digest(Location(file).read()) == stored.file_digest:
+            return True
+        return pixel_digest(read_image(file)[0].image) == stored.digest
+    except (UnreadableImageError, OSError):
+        return unreadable
+
+
+def changes(stored: Dataset, listing: Listing, data: Data, validation: Validation) -> Iterator[str]:
+    for key, value in validation.model_dump().items():
+        before = stored.info["validation"][key]
+        if value != before and (key != "share" or validation.folds == 1):
+            yield f"validation.{key} was {before} and is now {value}"
+    if (focus := check_listing(listing, data, validation)) != stored.info["focus"]:
+        yield f"the focus class was {stored.info['focus']} and is now {focus}"
+    old, new = stored.images.set_index("image"), listing.images.set_index("image")
+    yield from (f"{name} is new" for name in new.index.difference(old.index))
+    yield from (f"{name} is gone" for name in old.index.difference(new.index))
+    both = old.index.intersection(new.index)
+    old, new = old.loc[both], new.loc[both]
+    columns = {"label": "label", "named_patient": "patient"}
+    if validation.test == "given":
+        columns["given_split"] = "split"
+    for column, word in columns.items():
+        was, now = old[column].fillna("none"), new[column].fillna("none")
+        for name in both[was != now]:
+            yield f"the {word} of {name} was {was[name]} and is now {now[name]}"
+    # A copied or moved file has a new date, so only its content can settle the matter.
+    for name in both[(old.bytes != new.bytes) | (old.modified != new.modified)]:
+        if not _same_picture(new.file[name], old.loc[name]):
+            yield f"the pixels of {name} have changed"

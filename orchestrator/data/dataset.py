@@ -1,0 +1,141 @@
+"""Joins a listing and its scan into a study's data set: patients, groups and folds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.classes import check_classes, choose_focus
+from orchestrator.data.duplicates import connect, equal_pairs, signatures, similar_pairs
+from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY, check_patients, split_groups
+from orchestrator.data.listing import Listing
+from orchestrator.data.scan import THUMBNAIL
+from orchestrator.errors import InputError, bullets
+from orchestrator.sweep.schema import Data, Validation
+from orchestrator.text import count
+
+CROSSES_SPLIT = "its patient or a copy of it is also held out by the given split"
+
+
+@dataclass
+class Dataset:
+    images: pd.DataFrame
+    exclusions: pd.DataFrame
+    info: dict[str, Any]
+
+
+def thumbnails(facts: pd.DataFrame) -> np.ndarray:
+    return np.frombuffer(b"".join(facts.thumbnail), np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL)
+
+
+def refuse_unreadable(names: pd.Series, problems: pd.Series, mend: str) -> None:
+    if (broken := problems.notna()).any():
+        lines = (
+            f"{name}: {why}" for name, why in zip(names[broken], problems[broken], strict=True)
+        )
+        raise InputError(
+            f"{count(int(broken.sum()), 'image')} cannot be read. {mend}{bullets(lines, None)}"
+        )
+
+
+def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
+    """The listing with what decoding showed. Unreadable images stop here, unless skipped."""
+    images = listing.images.drop(columns="file")
+    if data.unreadable == "stop" or facts.problem.notna().all():
+        mend = "Replace or remove them, or set data.unreadable: skip."
+        refuse_unreadable(images.image, facts.problem, mend)
+    images = images.join(facts[["digest", "file_digest", "width", "height", "encoding"]])
+    images["patient"] = images.named_patient.fillna(facts.header_patient.astype(str))
+    images["excluded"] = ("unreadable: " + facts.problem.astype(str)).where(facts.problem.notna())
+    images["signature"] = [row.tobytes() for row in signatures(thumbnails(facts))]
+    return images
+
+
+def find_copies(images: pd.DataFrame) -> np.ndarray:
+    """For each image, the first row that shows the same picture."""
+    signature = np.frombuffer(b"".join(images.signature), np.int8).reshape(len(images), -1)
+    identical = equal_pairs(images.digest.where(images.excluded.isna()))
+    return connect(len(images), [*identical, *similar_pairs(signature)])
+
+
+def group(images: pd.DataFrame) -> None:
+    images["copy_of"] = find_copies(images)
+    images["group"] = connect(
+        len(images), [*equal_pairs(images.patient), *enumerate(images.copy_of)]
+    )
+
+
+def _hold_out_given(images: pd.DataFrame, places: np.ndarray, split: str, place: int) -> None:
+    free = places == TRAIN_ONLY
+    held = free & (images.given_split == split).to_numpy()
+    if not held.any():
+        raise InputError(
+            f"validation.test is `given`, but the data has no {split} split. "
+            "Use a share such as 0.2, or give the data split folders or a split column."
+        )
+    crossing = free & ~held & images.group.isin(images.group[held]).to_numpy()
+    places[held], places[crossing] = place, EXCLUDED
+    images.loc[crossing, "excluded"] = CROSSES_SPLIT
+
+
+def _places(images: pd.DataFrame, classes: list[str], validation: Validation) -> np.ndarray:
+    labels = pd.Categorical(images.label, classes).codes.astype(np.int64)
+    groups = images.group.to_numpy()
+    places = np.where(images.excluded.isna(), TRAIN_ONLY, EXCLUDED)
+
+    def share_out(shares: list[float], among: list[int], stream: int) -> None:
+        rows = np.flatnonzero(places == TRAIN_ONLY)
+        check_patients(classes, labels[rows], groups[rows], len(shares))
+        parts = split_groups(labels[rows], groups[rows], shares, (validation.seed, stream))
+        if len(np.unique(labels[rows] * len(shares) + parts)) < len(shares) * len(classes):
+            raise InputError(
+                "The patients cannot be shared out so that every fold has every class. "
+                "Lower validation.folds, or add patients."
+            )
+        places[rows] = np.array(among)[parts]
+
+    if validation.test == "given":
+        _hold_out_given(images, places, "test", TEST)
+    elif validation.test:
+        share_out([1 - validation.test, validation.test], [TRAIN_ONLY, TEST], 0)
+    if validation.folds > 1:
+        share_out([1.0] * validation.folds, list(range(validation.folds)), 1)
+    elif validation.test == "given" and (images.given_split == "validation").any():
+        _hold_out_given(images, places, "validation", 0)
+        check_patients(classes, labels[places == TRAIN_ONLY], groups[places == TRAIN_ONLY], 1)
+    else:
+        share_out([1 - validation.share, validation.share], [TRAIN_ONLY, 0], 1)
+    return places
+
+
+def check_listing(listing: Listing, data: Data, validation: Validation) -> str:
+    """Refuses what names alone show to be unusable. Returns the focus class."""
+    counts = listing.images.label.value_counts().sort_index().to_dict()
+    check_classes(counts)
+    labels = pd.Categorical(listing.images.label, list(counts)).codes
+    groups = connect(len(labels), equal_pairs(listing.images.named_patient))
+    check_patients(list(counts), labels, groups, max(2, validation.folds))
+    return choose_focus(counts, data.focus)
+
+
+def build_dataset(
+    listing: Listing, facts: pd.DataFrame, data: Data, validation: Validation
+) -> Dataset:
+    focus = check_listing(listing, data, validation)
+    images = identify(listing, facts, data)
+    classes = sorted(set(images.label))
+    group(images)
+    images["fold"] = _places(images, classes, validation)
+    late = images.loc[images.excluded.notna(), ["image", "excluded"]]
+    exclusions = pd.concat([listing.exclusions, late.rename(columns={"excluded": "reason"})])
+    info = {
+        "classes": classes,
+        "focus": focus,
+        "channels": 3 if facts.colour.mean() > 0.5 else 1,
+        "validation": validation.model_dump(),
+        "synthetic": listing.synthetic,
+        "images": len(images),
+        "key": listing.key,
+    }
+    return Dataset(images, exclusions.reset_index(drop=True), info)

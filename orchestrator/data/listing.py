@@ -1,0 +1,150 @@
+"""Lists the images that a sweep's `data` section names, without decoding any."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from orchestrator.data.classes import assign_classes, check_selection
+from orchestrator.data.folders import read_folders
+from orchestrator.data.manifest import is_pattern, read_manifest
+from orchestrator.data.patients import extract, known_patient
+from orchestrator.data.records import Record
+from orchestrator.data.tables import TABLE_EXTENSIONS
+from orchestrator.errors import InputError
+from orchestrator.storage import Location
+from orchestrator.sweep.schema import Data, Source
+from orchestrator.text import short_hash
+
+COLUMN = "column."  # marks a manifest's own columns among ours
+SYNTHETIC_MARK = "SYNTHETIC.txt"
+
+
+@dataclass
+class Listing:
+    images: pd.DataFrame  # sorted by name, so that the order of a manifest's rows does not count
+    exclusions: pd.DataFrame
+    synthetic: bool
+
+    @cached_property
+    def witness(self) -> str | None:
+        """One file that exists, by which to tell whether another machine sees the data."""
+        return next(iter(self.images.file[self.images.bytes > 0]), None)
+
+    @cached_property
+    def key(self) -> str:
+        return short_hash([self.images[name].tolist() for name in ("image", "bytes", "modified")])
+
+
+def _manifest_in(records: list[Record]) -> str | None:
+    """A folder stands for its manifest, or for its only table if it has no class folders."""
+    tables = [
+        record.image
+        for record in records
+        if re.fullmatch(r"[^./~][^/]*\.(csv|tsv|xlsx|parquet)", record.image, re.I)
+    ]
+    named = [name for name in tables if name.casefold().startswith("manifest.")]
+    if not named and len({label for record in records for label in record.labels}) < 2:
+        named = tables
+    return named[0] if len(named) == 1 else None
+
+
+def _read(source: Source, base: str) -> list[Record]:
+    path = Location.of(source.path or "", base)
+    if not path.exists():
+        raise InputError(f"The data, {path}, does not exist. Mend data.path, or pass --data PATH.")
+    if path.is_folder():
+        records = read_folders(path)
+        labelled = source.label or source.label_pattern
+        if labelled or not (manifest := _manifest_in(records)):
+            if source.where or source.columns.model_fields_set:
+                raise InputError("data.where and data.columns need a manifest as data.path.")
+            return records
+        path = path / manifest
+    if not path.name.casefold().endswith(TABLE_EXTENSIONS):
+        raise InputError(
+            f"{path} is neither a folder nor a manifest ({', '.join(TABLE_EXTENSIONS)}). "
+            "Unpack it, or save it in one of those formats."
+        )
+    return read_manifest(
+        path, Location.of(source.root, base) if source.root else path.parent, source
+    )
+
+
+def _name_patients(records: list[Record], patient: str) -> None:
+    if patient != "auto" and not any(record.patient for record in records):
+        try:
+            for record in records:
+                record.patient = extract(patient, record.image) if is_pattern(patient) else None
+        except re.error as error:
+            raise InputError(f"data.patient: not a regular expression: {error}.") from None
+        if records and not any(record.patient for record in records):
+            raise InputError(
+                f"data.patient: '{patient}' finds no patient, as in {records[0].image}. "
+                "Give a manifest's column, or a regular expression such as '(\\d+)_'."
+            )
+    for record in records:
+        record.patient = record.patient or known_patient(record)
+
+
+def _source_records(source: Source, base: str, name: str | None) -> list[Record]:
+    records = _read(source, base)
+    images = [record for record in records if not record.excluded]
+    for record in images:
+        record.split = source.split or record.split
+        if source.label_pattern:
+            record.labels = set(filter(None, [extract(source.label_pattern, record.image)]))
+        elif source.label:
+            record.labels = {source.label}
+    _name_patients(images, source.patient)
+    if name:
+        for record in records:
+            record.image = f"{name}/{record.image}"
+            record.columns["source"] = name
+    return records
+
+
+def _records(data: Data, base: str) -> list[Record]:
+    if not data.sources:
+        return _source_records(data, base, None)
+    names = [source.name or Location.of(source.path or "", base).name for source in data.sources]
+    if len(set(names)) < len(names):
+        raise InputError("data.sources: two sources have one name. Give each its own `name`.")
+    pairs = zip(data.sources, names, strict=True)
+    return [record for source, name in pairs for record in _source_records(source, base, name)]
+
+
+def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
+    """An external set, for which `every_class` is false, may lack some of the classes."""
+    records = sorted(_records(data, base), key=lambda record: record.image)
+    candidates = [record for record in records if not record.excluded]
+    if every_class and candidates:
+        check_selection(data.classes, {label for r in candidates for label in r.labels})
+    assign_classes(candidates, data.classes, data.ambiguous)
+    kept = [record for record in records if not record.excluded]
+    exclusions = pd.DataFrame(
+        [(r.image, r.excluded) for r in records if r.excluded],
+        columns=["image", "reason"],
+        dtype=str,
+    )
+    if not kept:
+        reasons = ", ".join(f"{r}: {n}" for r, n in exclusions.reason.value_counts().items())
+        raise InputError(
+            f"No labelled image was found in {data.path or 'data.sources'} ({reasons or 'empty'}). "
+            "Put the images in one folder for each class, or list them in a manifest."
+        )
+    images = pd.DataFrame(
+        {
+            "image": [record.image for record in kept],
+            "file": [record.file for record in kept],
+            "label": [min(record.labels) for record in kept],
+            "named_patient": pd.array([record.patient for record in kept], dtype=str),
+            "given_split": pd.array([record.split for record in kept], dtype=str),
+            "bytes": [record.entry.size if record.entry else 0 for record in kept],
+            "modified": [record.entry.modified if record.entry else 0 for record in kept],
+        }
+    )
+    others = pd.DataFrame([record.columns for record in kept], dtype=str).add_prefix(COLUMN)
+    synthetic = any(record.image.endswith(SYNTHETIC_MARK) for record in records)
+    return Listing(images.join(others), exclusions, synthetic)

@@ -1,0 +1,168 @@
+"""Reads a manifest's rows as images with labels, patients and splits."""
+
+import re
+from collections.abc import Sequence
+
+from orchestrator.data.decode import EXTENSIONS
+from orchestrator.data.locator import Locator
+from orchestrator.data.records import SPLITS, Record
+from orchestrator.data.tables import Table, plain, read_table
+from orchestrator.errors import InputError, suggest
+from orchestrator.storage import Location
+from orchestrator.sweep.schema import Source
+from orchestrator.text import decode_text
+
+# For each role, the usual names; those in a later group count only if no earlier one is there.
+USUAL_NAMES = {
+    "image": (
+        "path filepath imagepath",
+        "image file filename imagefile imagename imageindex xrayimagename img",
+        "imageid id",
+    ),
+    "label": ("label labels class finding findings findinglabels diagnosis", "category target"),
+    "patient": ("patient patientid subject subjectid", "caseid mrn"),
+    "split": ("split", "subset set partition datasettype"),
+}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+PRESENT, ABSENT, UNCERTAIN = {"1", "true", "yes"}, MISSING | {"0", "false", "no"}, {"-1"}
+_COVIDX_LINE = re.compile(rf"(.+?)\s+(\S+\.(?:{'|'.join(EXTENSIONS)}))\s+(\S+)\s*(.*)", re.I)
+
+
+def _value(cell: str) -> str | None:
+    return None if cell.casefold() in MISSING else cell
+
+
+def _number(cell: str) -> str:
+    """A column with a gap in it is often saved with 1.0 for 1."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
+
+
+def _read_covidx(file: Location) -> Table | None:
+    """Lines of patient, file, label and perhaps source, with no header."""
+    if not file.name.casefold().endswith(".txt"):
+        return None
+    table = Table(["patient", "image", "label", "source"], [], [])
+    for number, line in enumerate(decode_text(file.read(), file).splitlines(), 1):
+        if match := _COVIDX_LINE.fullmatch(line.strip()):
+            table.rows.append(list(match.groups()))
+            table.lines.append(number)
+        elif line.strip():
+            raise InputError(
+                f"{file}, line {number}, is not 'patient file label'. Mend it, or add a header."
+            )
+    return table
+
+
+def _read(file: Location, source: Source) -> Table:
+    named = source.columns.image
+    names = {plain(named)} if named else set(" ".join(USUAL_NAMES["image"]).split())
+    least = 1 if source.label or source.label_pattern else 2
+
+    def is_header(cells: list[str]) -> bool:
+        return sum(map(bool, cells)) >= least and bool(names.intersection(map(plain, cells)))
+
+    table = read_table(file, is_header) or _read_covidx(file)
+    if table is None:
+        raise InputError(
+            f"{file} has no header with a column '{named or 'image'}' and a label column. "
+            "Name them in data.columns, as in {image: File, label: Finding}."
+        )
+    return table
+
+
+def _named_column(header: list[str], name: str, key: str) -> int:
+    found = [index for index, column in enumerate(header) if plain(column) == plain(name)]
+    if len(found) > 1:
+        raise InputError(f"{key}: the manifest has two columns '{name}'. Rename one.")
+    if not found:
+        raise InputError(f"{key}: the manifest has no column '{name}'. {suggest(name, header)}")
+    return found[0]
+
+
+def _column(header: list[str], role: str, name: str | None) -> int | None:
+    key = "data.patient" if role == "patient" else f"data.columns.{role}"
+    if name:
+        return _named_column(header, name, key)
+    for names in USUAL_NAMES[role]:
+        found = [index for index, column in enumerate(header) if plain(column) in names.split()]
+        if len(found) > 1:
+            both = " or ".join(f"'{header[index]}'" for index in found)
+            raise InputError(f"The {role} column could be {both}. Name one in {key}.")
+        if found:
+            return found[0]
+    return None
+
+
+def is_pattern(patient: str) -> bool:
+    """Whether data.patient is a regular expression, and not a column's name."""
+    return bool(re.search(r"[\\(\[^+*]", patient))
+
+
+class _Rows:
+    """The meaning of one manifest's columns."""
+
+    def __init__(self, header: list[str], source: Source) -> None:
+        self.header = header
+        self.image = _column(header, "image", source.columns.image)
+        self.split = _column(header, "split", source.columns.split)
+        named = any(plain(column) == plain(source.patient) for column in header)
+        self.patient = None
+        if named or not is_pattern(source.patient):
+            chosen = None if source.patient == "auto" else source.patient
+            self.patient = _column(header, "patient", chosen)
+        self.labels = [_named_column(header, n, "data.columns.label") for n in source.columns.label]
+        if not (self.labels or source.label or source.label_pattern):
+            if (label := _column(header, "label", None)) is None:
+                raise InputError(
+                    f"No column of the manifest is named as labels are ({', '.join(header)}). "
+                    "Name it in data.columns.label."
+                )
+            self.labels = [label]
+        self.where = {
+            _named_column(header, name, "data.where"): {value.casefold() for value in values}
+            for name, values in source.where.items()
+        }
+        roles = {self.image, self.patient, *self.labels}
+        self.others = [i for i, name in enumerate(header) if name and i not in roles]
+
+    def filtered(self, row: Sequence[str]) -> str | None:
+        for index, wanted in self.where.items():
+            if _number(row[index]).casefold() not in wanted:
+                return f"filtered out by data.where on {self.header[index]}"
+        return None
+
+    def fill(self, record: Record, row: Sequence[str], where: str) -> None:
+        """Rows that name one image add up, as when there is one for each marked lesion."""
+        if len(self.labels) == 1:
+            parts = (_value(_number(part.strip())) for part in row[self.labels[0]].split("|"))
+            record.labels.update(filter(None, parts))
+        else:
+            for index in self.labels:
+                mark = _number(row[index]).casefold()
+                if mark not in PRESENT | ABSENT | UNCERTAIN:
+                    raise InputError(f"{where}: '{mark}' under {self.header[index]} is not 1 or 0.")
+                if mark not in ABSENT:
+                    (record.labels if mark in PRESENT else record.uncertain).add(self.header[index])
+        patient = None if self.patient is None else _value(_number(row[self.patient]))
+        split = None if self.split is None else SPLITS.get(row[self.split].casefold())
+        for role, value in (("patient", patient), ("split", split)):
+            if value and getattr(record, role) not in (None, value):
+                raise InputError(f"{where} gives {record.image} a second {role}. Mend one row.")
+            setattr(record, role, value or getattr(record, role))
+        record.columns |= {self.header[i]: row[i] for i in self.others if _value(row[i])}
+
+
+def read_manifest(file: Location, root: Location, source: Source) -> list[Record]:
+    table = _read(file, source)
+    meaning, locator = _Rows(table.header, source), Locator(root)
+    assert meaning.image is not None
+    records: dict[str, Record] = {}
+    left_out = []
+    for line, row in zip(table.lines, table.rows, strict=True):
+        cell = _number(row[meaning.image])
+        if reason := meaning.filtered(row) if cell else "no image is named":
+            left_out.append(Record(cell or f"row {line}", excluded=reason))
+        else:
+            found = locator.find(cell)
+            meaning.fill(records.setdefault(found.image, found), row, f"{file}, row {line}")
+    return [*records.values(), *left_out]

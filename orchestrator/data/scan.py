@@ -1,0 +1,92 @@
+"""Reads each image once, for its pixels at every size and for what the audit needs."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from orchestrator.data.decode import MAX_BYTES, Decoded, UnreadableImageError, decode, resize
+from orchestrator.storage import Location
+
+THUMBNAIL = 32
+# The mean gap between a pixel's channels that a tint or a drawn arrow does not reach.
+COLOUR_SPREAD = 8
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
+
+class Scan(NamedTuple):
+    facts: list[dict[str, Any]]
+    pixels: dict[int, np.ndarray]  # by size: uint8 [images, channels, size, size]
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
+def read_image(file: str) -> tuple[Decoded, bytes]:
+    location = Location(file)
+    if (entry := location.entry()) is None:
+        raise UnreadableImageError("there is no such file")
+    if entry.size > MAX_BYTES:
+        raise UnreadableImageError(f"it is over {MAX_BYTES // 10**9} GB")
+    try:
+        content = location.read()
+    except PermissionError:
+        raise UnreadableImageError("permission to read it is denied") from None
+    return decode(content), content
+
+
+def pixel_digest(image: Image.Image) -> str:
+    return digest(f"{image.size}".encode() + image.tobytes())
+
+
+def _facts(decoded: Decoded, content: bytes) -> dict[str, Any]:
+    image = decoded.image
+    small = image.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX, reducing_gap=8)
+    return {
+        "digest": pixel_digest(image),
+        "file_digest": digest(content),
+        "width": image.width,
+        "height": image.height,
+        "encoding": decoded.encoding,
+        "colour": image.mode == "RGB" and bool(np.ptp(small, axis=2).mean() > COLOUR_SPREAD),
+        "header_patient": decoded.patient,
+        "thumbnail": small.convert("L").tobytes(),
+    }
+
+
+_BLANK = _facts(Decoded(Image.new("L", (1, 1)), ""), b"")
+
+
+def scan(files: Sequence[str], sizes: Sequence[int] = (), channels: int = 1) -> Scan:
+    """An unreadable file gets blank pixels and its reason in `problem`."""
+    result = Scan([], {s: np.zeros((len(files), channels, s, s), np.uint8) for s in sizes})
+    for row, file in enumerate(files):
+        try:
+            decoded, content = read_image(file)
+        except UnreadableImageError as error:
+            result.facts.append(_BLANK | {"problem": str(error)})
+            continue
+        result.facts.append(_facts(decoded, content) | {"problem": None})
+        for size, pixels in result.pixels.items():
+            pixels[row] = resize(decoded.image, size, channels)
+    return result
+
+
+def in_threads(work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
+    """For commands that run without Ray. It stays only a little ahead of its reader."""
+    threads = os.cpu_count() or 1
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Done]] = deque()
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)

@@ -1,0 +1,93 @@
+"""Reads a table as people save it: CSV, TSV, Excel or Parquet, with its header wherever it is."""
+
+import csv
+import io
+import itertools
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import pandas as pd
+
+from orchestrator.errors import InputError
+from orchestrator.storage import Location
+from orchestrator.text import decode_text
+
+TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+HEADER_WITHIN_ROWS = 50
+MAX_TABLE_BYTES = 2_000_000_000
+
+Rows = Iterable[list[str]]
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    lines: list[int]
+
+
+def plain(name: str) -> str:
+    """'Patient ID', 'patient_id' and 'patientid' are one name."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _cells(frame: pd.DataFrame) -> list[list[str]]:
+    return frame.astype(object).where(frame.notna(), "").map(str).to_numpy().tolist()
+
+
+def _readings(file: Location) -> Iterator[Rows]:
+    """Each way in which the file may hold rows: one for each sheet, or for each delimiter."""
+    entry = file.entry()
+    if entry and entry.size > MAX_TABLE_BYTES:
+        raise InputError(f"{file} is over {MAX_TABLE_BYTES // 10**9} GB, too large for a table.")
+    content, name = file.read(), file.name.casefold()
+    if name.endswith(".parquet"):
+        frame = pd.read_parquet(io.BytesIO(content), dtype_backend="pyarrow")
+        yield [list(map(str, frame.columns)), *_cells(frame)]
+    elif name.endswith(".xlsx"):
+        sheets = pd.read_excel(
+            io.BytesIO(content), None, header=None, dtype=object, na_filter=False
+        )
+        yield from map(_cells, sheets.values())
+    else:
+        text = decode_text(content, file)
+        for delimiter in ",;\t|":
+            lines = io.StringIO(text, newline=None)
+            yield csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _tidy(rows: Rows) -> Iterator[tuple[int, list[str]]]:
+    for line, row in enumerate(rows, 1):
+        cells = [cell.strip().strip("\ufeff\u200b") for cell in row]
+        if any(cells):
+            yield line, cells
+
+
+def _body(file: Location, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Table:
+    table = Table(header, [], [])
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{file}, row {line}, has more cells than the header. "
+                "Put quotes around a value that holds the delimiter."
+            )
+        if any("\n" in cell and len(cell) > 1000 for cell in cells):
+            raise InputError(f"{file}, row {line}, has a quote that is not closed. Close it.")
+        if cells != header:
+            table.rows.append((cells + [""] * len(header))[: len(header)])
+            table.lines.append(line)
+    return table
+
+
+def read_table(file: Location, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """None if no row near the top is a header."""
+    try:
+        for reading in _readings(file):
+            rows = _tidy(reading)
+            for _, cells in itertools.islice(rows, HEADER_WITHIN_ROWS):
+                if is_header(cells):
+                    return _body(file, cells, rows)
+    except (csv.Error, zipfile.BadZipFile, ValueError) as error:
+        raise InputError(f"{file} cannot be read as a table ({error}). Save it again.") from None
+    return None

@@ -1,0 +1,111 @@
+"""What a sweep would do, found without training anything."""
+
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from orchestrator.data.audit import alarms, copies
+from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY
+from orchestrator.data.listing import Listing
+from orchestrator.data.scan import in_threads
+from orchestrator.execution.ingest import ingest
+from orchestrator.execution.weights import ensure_backbones
+from orchestrator.search.costs import Costs
+from orchestrator.search.packing import make_packs
+from orchestrator.search.planner import Fit
+from orchestrator.search.retention import ALWAYS_KEPT_WEIGHTS
+from orchestrator.search.sharing import share_views
+from orchestrator.study.backbones import Backbones
+from orchestrator.study.store import Store
+from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.schema import Sweep
+
+PLACES = {TRAIN_ONLY: "train", TEST: "test", EXCLUDED: "left out"}
+
+
+@dataclass(frozen=True)
+class Check:
+    audit: dict[str, Any]
+    alarms: list[str]
+    focus: str
+    folds: pd.DataFrame  # images by class and fold
+    copies: pd.DataFrame
+    exclusions: pd.DataFrame
+    configurations: int
+    fits: int
+    earlier_phase_fits: int
+    packs: int
+    shared_views: int
+    disk_bytes: dict[str, int]
+
+
+def _sample(sweep: Sweep) -> list[Configuration]:
+    """The grid, or as many random points as an adaptive search would try."""
+    if sweep.search.method == "grid":
+        return sweep.space.grid
+    from orchestrator.search.proposals import Proposer
+
+    search = sweep.search.model_copy(update={"method": "random"})
+    return Proposer(sweep.space, search).propose([], {}, search.trials or search.batch or 8)
+
+
+def _weights_bytes(every: list[Configuration], costs: Costs, keep: int) -> int:
+    sizes = sorted(map(costs.learned_parameters, every), reverse=True)
+    earlier = {parent.id: parent for one in every for parent in one.parents}
+    kept = keep + len({one.last.backbone for one in every})
+    small = sum(size for size in sizes[kept:] if size <= ALWAYS_KEPT_WEIGHTS)
+    needed = sum(map(costs.learned_parameters, earlier.values()))
+    return 4 * costs.folds.count * (sum(sizes[:kept]) + small + needed)
+
+
+def check(sweep: Sweep, listing: Listing) -> Check:
+    chosen = _sample(sweep)
+    every = list({one.id: one for last in chosen for one in last.lineage}.values())
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Store.open_or_create(scratch)
+        ingest(
+            store,
+            sweep,
+            listing,
+            set(),
+            lambda jobs: list(in_threads(lambda job: job(store), jobs)),
+        )
+        # Only shapes are needed, so nothing is downloaded.
+        shapes = [Configuration(one.settings | {"pretrained": False}) for one in every]
+        ensure_backbones(backbones := Backbones(store), shapes, sweep.base, 0)
+        dataset, costs = store.read_dataset(), Costs(store.folds, backbones)
+        folds, budget = costs.folds, sweep.resources.cache_gb * 1e9
+        packs = make_packs([Fit(one, f) for one in shapes for f in range(folds.count)], costs, {})
+        views, waiting = {}, packs
+        while waiting:
+            now, wanted = share_views(waiting, costs, budget)
+            views |= wanted
+            started = set(map(id, now))
+            waiting = [pack for pack in waiting if id(pack) not in started]
+        sides = {one.last.image_size for one in every}
+        disk = {
+            "pixels": len(folds.labels) * dataset.info["channels"] * sum(side**2 for side in sides),
+            "views": int(min(budget, sum(one.size for one in views.values()))),
+            "weights": _weights_bytes(shapes, costs, sweep.resources.keep)
+            + sum(entry.size for entry in store.backbones.files().values()),
+            "predictions": 10 * len(every) * len(folds.labels) * len(folds.classes),
+        }
+    images = dataset.images
+    return Check(
+        audit=dataset.info["audit"],
+        alarms=alarms(dataset.info["audit"]),
+        focus=dataset.info["focus"],
+        folds=pd.crosstab(images.label, images.fold).rename(
+            columns=lambda f: PLACES.get(f, f"fold {f}")
+        ),
+        copies=copies(images),
+        exclusions=dataset.exclusions,
+        configurations=len(chosen),
+        fits=len(chosen) * folds.count,
+        earlier_phase_fits=(len(every) - len(chosen)) * folds.count,
+        packs=len(packs),
+        shared_views=len(views),
+        disk_bytes=disk,
+    )

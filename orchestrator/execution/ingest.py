@@ -1,0 +1,96 @@
+"""Brings a sweep's images into its study, and keeps their pixels in the cache."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import pandas as pd
+
+from orchestrator.data.audit import audit
+from orchestrator.data.changes import changes
+from orchestrator.data.dataset import build_dataset
+from orchestrator.data.listing import COLUMN, Listing
+from orchestrator.errors import InputError, bullets
+from orchestrator.execution.shard_jobs import DecodeJob
+from orchestrator.study.cache import pixel_shards, shard_ranges
+from orchestrator.study.store import Store, read_table
+from orchestrator.sweep.schema import Sweep
+
+RunJobs = Callable[[Sequence[DecodeJob]], object]
+
+
+def _jobs(
+    store: Store, info: dict[str, Any], listing: Listing, sizes: Collection[int], also: set[int]
+) -> list[DecodeJob]:
+    """A job for each shard that lacks one of the sizes, or is in `also`."""
+    pixels = {size: pixel_shards(store, info, size) for size in sizes}
+    lacking = {size: set(shards.missing()) for size, shards in pixels.items()}
+    jobs, files = [], listing.images.file.tolist()
+    for shard, rows in enumerate(shard_ranges(len(files))):
+        wanted = {size: shards for size, shards in pixels.items() if shard in lacking[size]}
+        if wanted or shard in also:
+            jobs.append(
+                DecodeJob(
+                    shard, files[rows.start : rows.stop], wanted, info["channels"], listing.witness
+                )
+            )
+    return jobs
+
+
+def ingest(store: Store, sweep: Sweep, listing: Listing, sizes: set[int], run: RunJobs) -> None:
+    """One pass reads the facts and caches grey pixels. Only a set in colour is read again."""
+    files, folder = listing.images.file.tolist(), store.cache / f"facts/{listing.key}"
+    for name in (store.cache / "pixels").files():  # left by a start on data that has since changed
+        if not name.startswith(listing.key):
+            (store.cache / f"pixels/{name}").delete()
+    names = [f"{shard:06d}.parquet" for shard in range(len(shard_ranges(len(files))))]
+    present = folder.files()
+    unread = {shard for shard, name in enumerate(names) if name not in present}
+    jobs = _jobs(
+        store, {"key": listing.key, "images": len(files), "channels": 1}, listing, sizes, unread
+    )
+    for job in jobs:
+        job.facts_file = folder / names[job.shard]
+    if jobs:
+        run(jobs)
+    facts = pd.concat([read_table(folder / name).to_pandas() for name in names], ignore_index=True)
+    try:
+        dataset = build_dataset(listing, facts, sweep.data, sweep.validation)
+        dataset.info["audit"] = audit(dataset, facts)
+        store.write_dataset(dataset)
+    except InputError:
+        folder.delete()  # a file may be mended, as by granting access, without a new date
+        (store.cache / "pixels").delete()
+        raise
+    folder.delete()
+
+
+def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
+    """Refuses other data, and takes over what may change: files' dates and a manifest's notes."""
+    stored = store.read_dataset()
+    if changed := list(changes(stored, listing, sweep.data, sweep.validation)):
+        raise InputError(
+            f"{store.root} was made on other data or folds. Undo these changes, or give --out "
+            f"a new folder.{bullets(changed)}"
+        )
+    notes = [name for name in listing.images if name.startswith(COLUMN)]
+    fresh = listing.images[["bytes", "modified", *notes]]
+    if not fresh.equals(stored.images.reindex(columns=fresh.columns)):
+        stored.images[list(fresh)] = fresh
+        store.write_dataset(stored)
+
+
+def ensure_pixels(
+    store: Store, listing: Callable[[], Listing], sizes: Collection[int], run: RunJobs
+) -> None:
+    if not any(pixel_shards(store, store.info, size).missing() for size in sizes):
+        return
+    jobs = _jobs(store, store.info, listing(), sizes, set())
+    images = store.read_dataset().images
+    pairs = zip(images.digest, images.excluded.isna(), strict=True)
+    digests, ranges = (
+        [digest if used else None for digest, used in pairs],
+        shard_ranges(len(images)),
+    )
+    for job in jobs:
+        job.digests = digests[ranges[job.shard].start : ranges[job.shard].stop]
+    run(jobs)

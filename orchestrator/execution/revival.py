@@ -1,0 +1,85 @@
+"""Gives configurations their weights, training them again if they were not kept."""
+
+from collections.abc import Sequence
+
+from orchestrator.data.listing import Listing
+from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, suggest
+from orchestrator.execution.runner import Runner
+from orchestrator.progress import Observer
+from orchestrator.study.arrays import read_tensors
+from orchestrator.study.backbones import Backbones
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.runs import clear_stop
+from orchestrator.study.store import Store
+from orchestrator.sweep.configuration import Configuration
+from orchestrator.text import count
+
+
+def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
+    for name in named:
+        if name not in ledger.settings:
+            raise InputError(
+                f"The study has no configuration '{name}'. {suggest(name, ledger.settings)}"
+            )
+        if (state := ledger.state(name)) != "complete":
+            mend = (
+                "Choose another."
+                if state == "diverged"
+                else "Complete it with `resume --set search.race=false`."
+            )
+            raise InputError(f"Configuration {name} is {state}, not complete. {mend}")
+    best = ledger.finalists([*named, *ledger.store.read_sweep().report.configurations])
+    if not (chosen := best if finalists else list(named) or best[:1]):
+        raise InputError("No configuration of the study is complete. Resume it first.")
+    return chosen
+
+
+def _lacking(ledger: Ledger, chosen: Sequence[str], observer: Observer) -> list[Configuration]:
+    store, folds = ledger.store, range(ledger.folds.count)
+    configurations = [Configuration(ledger.settings[name]) for name in chosen]
+    results = (ledger.with_weights(name, fold) for name in chosen for fold in folds)
+    bases = {
+        store.backbones / f.file for one in configurations for f in Backbones(store).of(one.last)
+    }
+    for file in bases | {store.weights / str(result.weights) for result in results if result}:
+        try:
+            read_tensors(file)
+        except DamagedFileError:
+            observer.notice(f"{file} is damaged, and will be computed again.")
+            store.set_aside(file)
+        except FileNotFoundError:
+            pass
+    ledger.refresh()
+    if not all(file.exists() for file in bases):
+        return configurations
+    return [one for one in configurations if not all(ledger.with_weights(one.id, f) for f in folds)]
+
+
+def with_weights(
+    store: Store, named: Sequence[str], observer: Observer, *, finalists: bool = False
+) -> tuple[Ledger, list[str]]:
+    """For those named, or else the leader; with `finalists`, also for each backbone's best."""
+    sweep = store.read_sweep()
+    ledger = Ledger(store, sweep.search.metric)
+    chosen = _choose(ledger, named, finalists)
+    if lacking := _lacking(ledger, chosen, observer):
+        observer.notice(
+            f"Training {count(len(lacking), 'configuration')} again, for weights that were "
+            "not kept."
+        )
+        clear_stop(store)
+        Runner(store, sweep, None, observer).run(revive=lacking)
+        if lacking := _lacking(ledger, chosen, observer):
+            raise OrchestratorError(
+                f"Training {lacking[0].id} again failed or diverged. See {store.log}."
+            )
+    return ledger, chosen
+
+
+def store_gallery(store: Store, listing: Listing, observer: Observer) -> None:
+    leader = next(iter(Ledger(store, store.read_sweep().search.metric).ranked()), None)
+    if leader and not (store.gallery.exists() and store.gallery.read_json()["config_id"] == leader):
+        from orchestrator.inference.gallery import make_gallery
+
+        ledger, _ = with_weights(store, [leader], observer)
+        store.gallery.write_json(make_gallery(ledger, leader, listing.images.file.tolist()))

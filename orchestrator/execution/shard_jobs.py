@@ -1,0 +1,77 @@
+"""The work that Ray Data does, one shard at a time: decoding images and computing views."""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.scan import scan
+from orchestrator.errors import InputError, bullets
+from orchestrator.execution.worker import claim_device, require_sight
+from orchestrator.search.views import View
+from orchestrator.storage import Location
+from orchestrator.study.arrays import write_shard
+from orchestrator.study.cache import Shards, pixel_shards, view_shards
+from orchestrator.study.store import Store, write_table
+
+if TYPE_CHECKING:
+    from orchestrator.training.backbone import Backbone
+
+
+@dataclass
+class DecodeJob:
+    shard: int
+    files: list[str]
+    pixels: dict[int, Shards]  # by size
+    channels: int
+    witness: str | None  # a file of the data that the driver has seen
+    facts_file: Location | None = None  # when the study first reads its images
+    digests: list[str | None] | None = None  # what it read then
+
+    def __call__(self, store: Store) -> None:
+        if self.witness:
+            require_sight("the data", self.witness)
+        facts, pixels = scan(self.files, list(self.pixels), self.channels)
+        expected = zip(self.files, facts, self.digests or (), strict=False)
+        if changed := [file for file, now, was in expected if was not in (None, now["digest"])]:
+            raise InputError(
+                f"These images have changed since the study began. Restore them.{bullets(changed)}"
+            )
+        for size, shards in self.pixels.items():
+            write_shard(shards.file(self.shard), pixels[size], {})
+        if self.facts_file:
+            write_table(self.facts_file, pd.DataFrame(facts))
+
+
+@dataclass
+class ViewJob:
+    view: View
+    epoch: int | None
+    shard: int
+    gpus: float
+    # A worker keeps the backbone of its last job, since the next one usually wants it too.
+    _loaded: ClassVar[dict[Any, "Backbone"]] = {}
+
+    def __call__(self, store: Store) -> None:
+        from orchestrator.inference.assembly import load_backbone
+        from orchestrator.training.feeds import ImageFeed, compute_view
+        from orchestrator.training.hardware import resolve_precision
+
+        phase = self.view.phase
+        device = claim_device(1, self.gpus)
+        if (key := (self.view.folder(None), device)) not in self._loaded:
+            self._loaded.clear()
+            self._loaded[key] = load_backbone(store.backbones, self.view.backbone, phase).to(device)
+        pixels = pixel_shards(store, store.info, phase.image_size)
+        feed = ImageFeed(pixels.take, phase, store.folds.seed, device)
+        start, rows = time.perf_counter(), np.array(pixels.ranges[self.shard])
+        features = compute_view(self._loaded[key], feed, rows, self.epoch)
+        facts = {
+            "seconds": time.perf_counter() - start,
+            "precision": resolve_precision(phase.precision, device),
+        }
+        write_shard(
+            view_shards(store, self.view.folder(self.epoch)).file(self.shard), features, facts
+        )

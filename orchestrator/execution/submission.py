@@ -1,0 +1,59 @@
+"""Hands a sweep to a cluster, and receives it there."""
+
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.execution import jobs
+from orchestrator.execution.weights import ensure_backbones
+from orchestrator.storage import Location
+from orchestrator.study.backbones import Backbones
+from orchestrator.study.runs import live_runs
+from orchestrator.study.store import Store
+from orchestrator.sweep.load import check_sweep
+from orchestrator.sweep.schema import Sweep
+
+
+def _prepare(store: Store, sweep: Sweep, address: str, job_id: str) -> None:
+    earlier = store.job.read_json() if store.job.exists() else {}
+    if live_runs(store) or (
+        earlier.get("address") == address and jobs.is_active(address, earlier["id"])
+    ):
+        raise InputError(f"{store.root} is already being run. Wait for it to end, or stop it.")
+    # Fetched here, because a cluster often has no way out to the internet.
+    ensure_backbones(
+        Backbones(store), sweep.known_configurations, sweep.base, sweep.validation.seed
+    )
+    store.stop_request.delete()
+    store.job.write_json({"address": address, "id": job_id})
+
+
+def submit(sweep: Sweep, address: str, out: Location, images: bool) -> str:
+    """A study in a folder that this machine lacks is left for the cluster to make."""
+    jobs.check_connection(address)
+    job_id = f"cxr-{uuid.uuid4().hex[:12]}"
+    if prepared := not out.is_local or out.parent.is_folder():
+        _prepare(Store.open_or_create(out.uri), sweep, address, job_id)
+    request = {"sweep": sweep.written, "base": sweep.base, "study": out.uri, "images": images}
+    jobs.submit_job(
+        address, job_id, request | {"id": job_id, "address": address, "prepared": prepared}
+    )
+    return job_id
+
+
+def receive(file: str) -> tuple[Store, Sweep, bool]:
+    """On the cluster: the study, the sweep, and whether to store images."""
+    request: dict[str, Any] = json.loads(Path(file).read_text())
+    store = Store(Location(request["study"]))
+    if not request["prepared"]:
+        store = Store.open_or_create(request["study"])
+        store.stop_request.delete()
+        store.job.write_json({key: request[key] for key in ("address", "id")})
+    elif not store.job.exists() or store.job.read_json()["id"] != request["id"]:
+        raise InputError(
+            f"The cluster's head cannot see the study at {store.root}. Put it on a file system "
+            "that every node mounts at that path, or in object storage."
+        )
+    return store, check_sweep(Sweep(request["sweep"], request["base"])), request["images"]

@@ -1,0 +1,40 @@
+"""Trains one fit on several devices, through Ray Train."""
+
+import tempfile
+from typing import Any
+
+import ray.train
+import ray.train.torch
+
+from orchestrator.execution.pack import PackRun
+from orchestrator.execution.worker import StudyKey, claim_device, open_store
+from orchestrator.search.packing import Pack
+from orchestrator.training.team import Team
+
+
+def _member(config: dict[str, Any]) -> None:
+    pack, context = config["pack"], ray.train.get_context()
+    device = claim_device(pack.threads, pack.resources["GPU"])
+    if device.type == "cuda":
+        device = ray.train.torch.get_device()
+    team = Team(context.get_world_rank(), context.get_world_size())
+    PackRun(open_store(*config["study"]), pack, device, team).run()
+
+
+def train_together(study: StudyKey, pack: Pack) -> None:
+    """The first worker commits the result. Ray Train's own storage holds nothing of ours."""
+    gpus = pack.resources["GPU"]
+    each = {name: amount for name, amount in pack.resources.items() if amount}
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = ray.train.torch.TorchTrainer(
+            _member,
+            train_loop_config={"study": study, "pack": pack},
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=pack.workers, use_gpu=bool(gpus), resources_per_worker=each
+            ),
+            run_config=ray.train.RunConfig(storage_path=scratch),
+        )
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            raise next(iter(getattr(error, "worker_failures", {}).values()), error) from None

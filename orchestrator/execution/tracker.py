@@ -1,0 +1,70 @@
+"""Counts fits, finds the leader so far and estimates the time left."""
+
+import time
+from collections.abc import Iterable
+
+from orchestrator.progress import Observer, Progress
+from orchestrator.search.costs import Costs
+from orchestrator.search.planner import Fit, Planner
+from orchestrator.stats.names import METRICS
+from orchestrator.study.runs import Heartbeat
+from orchestrator.study.status import axes
+from orchestrator.sweep.labels import columns, describe
+
+# Finding the leader reads every configuration, so it may take at most this share of the time.
+BUSY_SHARE = 0.02
+
+
+class Tracker:
+    def __init__(
+        self, planner: Planner, costs: Costs, observer: Observer, heart: Heartbeat
+    ) -> None:
+        self.planner, self.costs, self.observer, self.heart = planner, costs, observer, heart
+        self.seconds = self.work_done = 0.0
+        self._since = self._next_look = time.monotonic()
+        self._leader: str | None = None
+
+    def begin_round(self) -> None:
+        planner, folds = self.planner, self.planner.ledger.folds.count
+        unfinished = planner.unfinished()
+        self.left = {fit.key: self.costs.work(*fit) for fit in planner.with_ancestors(unfinished)}
+        self.counted = {fit.key for fit in unfinished}
+        self.work_left = sum(self.left.values())
+        finished = sum(len(planner.ledger.results(one.id)) for one in planner.contenders)
+        self.total = (
+            len(planner.contenders) * folds if planner.revive else finished + len(unfinished)
+        )
+        unproposed = (
+            0 if planner.revive else (planner.sweep.search.trials or 0) - len(planner.contenders)
+        )
+        self.unproposed = max(0, unproposed) * folds
+        self._axes, self._since = axes(planner.ledger), time.monotonic()
+        self.advance(())
+
+    def _find_leader(self) -> str | None:
+        ledger = self.planner.ledger
+        for state, note in (("complete", ""), ("pending", ", on some folds")):
+            for name, score in ledger.ranked(state).items():
+                settings = describe(columns(ledger.settings[name]), self._axes)
+                return f"{METRICS[ledger.metric].title} {score:.3f}{note}: {settings}"
+        return None
+
+    def advance(self, finished: Iterable[Fit]) -> None:
+        for fit in finished:
+            work = self.left.pop(fit.key, 0.0)
+            self.work_done += work
+            self.work_left -= work
+            self.counted.discard(fit.key)
+        now = time.monotonic()
+        self.seconds, self._since = self.seconds + now - self._since, now
+        if now >= self._next_look or not self.counted:
+            self._leader = self._find_leader()
+            self._next_look = now + (time.monotonic() - now) / BUSY_SHARE
+        done, left = self.total - len(self.counted), None
+        if self.work_done:
+            unseen = self.unproposed * (self.work_done + self.work_left) / max(1, self.total)
+            left = max(0.0, self.seconds * (self.work_left + unseen) / self.work_done)
+        self.heart.run["seconds_left"] = left
+        self.observer.progress(
+            Progress("fits", done, self.total + self.unproposed, self._leader, left)
+        )

@@ -1,0 +1,108 @@
+"""Fetches each backbone's weights once, into the study, where every worker can read them."""
+
+import hashlib
+import logging
+import zlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import InputError, is_full_disk
+from orchestrator.storage import Location
+from orchestrator.study.arrays import write_tensors
+from orchestrator.study.backbones import BackboneFacts, Backbones
+from orchestrator.sweep.configuration import Configuration, Phase
+from orchestrator.text import short_hash
+
+if TYPE_CHECKING:
+    from orchestrator.training.backbone import Backbone
+
+
+def _file_digest(file: Location) -> str:
+    with file.local_path().open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:20]
+
+
+def _fetch(name: str, phase: Phase, file: Location | None, seed: int) -> "Backbone":
+    import torch
+
+    from orchestrator.training.backbone import Backbone
+
+    for library in ("huggingface_hub", "timm"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    if file and not file.exists():
+        raise InputError(f"training.pretrained: {file} does not exist. Mend the path.")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed + zlib.crc32(name.encode()))
+            return Backbone(
+                name, phase.image_size, str(file.local_path()) if file else phase.pretrained
+            )
+    except InputError:
+        raise
+    except Exception as error:  # the hub, torch.load and timm each have errors of their own
+        if is_full_disk(error):
+            raise
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
+        if file:
+            raise InputError(
+                f"training.pretrained: {file} does not hold weights for {name} ({cause}). "
+                "Give that model's state dict, as .safetensors or .pth."
+            ) from None
+        raise InputError(
+            f"The weights of {name} cannot be fetched ({type(error).__name__}). Check the "
+            "connection to huggingface.co, or set training.pretrained to a weights file, or to "
+            "false for a random start."
+        ) from None
+
+
+def _store(backbones: Backbones, name: str, phase: Phase, file: Location | None, seed: int) -> None:
+    backbone = _fetch(name, phase, file, seed)
+    fixed = bool(backbone.net.pretrained_cfg.get("fixed_input_size"))
+    stored = f"{short_hash([name, phase.pretrained, fixed and phase.image_size])}.safetensors"
+    tensors = {key: tensor.numpy() for key, tensor in backbone.state_dict().items()}
+    facts = BackboneFacts(
+        name=name,
+        file=stored,
+        digest=write_tensors(backbones.folder / stored, tensors),
+        source_digest=file and _file_digest(file),
+        fixed_size=fixed,
+        mean=backbone.mean.flatten().tolist(),
+        std=backbone.std.flatten().tolist(),
+        channels=backbone.channels,
+        positions=backbone.positions,
+        parameters=sum(parameter.numel() for parameter in backbone.parameters()),
+        operations=backbone.operations,
+        activations=backbone.activations,
+    )
+    backbones.put(phase, facts)
+
+
+def needed_backbones(configurations: Iterable[Configuration]) -> list[tuple[str, Phase]]:
+    needed = {
+        (name, phase.pretrained, phase.image_size): (name, phase)
+        for configuration in configurations
+        for phase in configuration.phases
+        for name in phase.backbones
+    }
+    return list(needed.values())
+
+
+def ensure_backbones(
+    backbones: Backbones, configurations: list[Configuration], base: str, seed: int
+) -> None:
+    for name, phase in needed_backbones(configurations):
+        file = Location.of(phase.pretrained, base) if isinstance(phase.pretrained, str) else None
+        if file and file.exists() and backbones.source_digests(name, phase) - {_file_digest(file)}:
+            raise InputError(
+                f"training.pretrained: {file} has changed since this study used it. "
+                "Give the new weights a new file name."
+            )
+        if not backbones.has(name, phase):
+            _store(backbones, name, phase, file, seed)
+    for one in configurations:
+        resized = len({phase.image_size for phase in one.phases}) > 1
+        if resized and any(facts.fixed_size for facts in backbones.of(one.last)):
+            raise InputError(
+                f"training.then: {one.last.backbone} has weights for one image size, so "
+                "image_size cannot change between phases. Remove it."
+            )

@@ -1,0 +1,1 @@
+"""Using trained models: export, prediction, external sets and explanations."""

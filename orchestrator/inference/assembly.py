@@ -1,0 +1,35 @@
+"""Builds models from stored weights."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+
+from orchestrator.storage import Location
+from orchestrator.study.arrays import read_tensors
+from orchestrator.study.backbones import BackboneFacts
+from orchestrator.sweep.configuration import Phase
+from orchestrator.training.classifier import Trunk
+
+if TYPE_CHECKING:
+    from orchestrator.training.backbone import Backbone
+
+
+def load_backbone(folder: Location, facts: BackboneFacts, phase: Phase) -> "Backbone":
+    # Packs that read shared views never get here, and so never pay for importing timm.
+    from orchestrator.training.backbone import Backbone
+
+    backbone = Backbone(facts.name, phase.image_size)
+    tensors = read_tensors(folder / facts.file)
+    backbone.load_state_dict({name: torch.from_numpy(array) for name, array in tensors.items()})
+    return backbone.configure(phase)
+
+
+def trunks(facts: Sequence[BackboneFacts], phase: Phase, folder: Location | None) -> list[Trunk]:
+    """Without a folder of weights, the trunks have no backbone and take features."""
+    return [
+        Trunk(
+            one.channels, one.width(phase.head.pool), folder and load_backbone(folder, one, phase)
+        )
+        for one in facts
+    ]

@@ -1,0 +1,84 @@
+"""The model card."""
+
+import re
+
+import numpy as np
+
+from orchestrator.data.audit import alarms
+from orchestrator.stats.metrics import Scores
+from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
+from orchestrator.stats.resampling import interval, resample
+from orchestrator.study.ledger import Ledger
+from orchestrator.sweep.labels import columns, show
+from orchestrator.text import count
+
+
+def _text(value: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|#&])", r"\\\1", " ".join(str(value).split()))
+
+
+def _table(header: list[str], rows: list[list[object]]) -> str:
+    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _estimate(point: np.ndarray, samples: np.ndarray) -> str:
+    low, high = interval(samples[0])
+    return (
+        "undefined" if np.isnan(point.item()) else f"{point.item():.3f} ({low:.3f} to {high:.3f})"
+    )
+
+
+def model_card(ledger: Ledger, config_id: str) -> str:
+    """Its scores are those of the exported weights, even if they were trained a second time."""
+    folds, info = ledger.folds, ledger.store.info
+    results = [r for fold in range(folds.count) if (r := ledger.with_weights(config_id, fold))]
+    rows = np.concatenate([folds.rows(fold) for fold in range(folds.count)])
+    scored = (
+        folds.labels[rows],
+        folds.places[rows],
+        np.concatenate([r.validation for r in results])[None],
+    )
+    point = Scores.of(*scored)
+    drawn = Scores.of(*scored, resample(folds.groups[rows], folds.places[rows], folds.seed))
+    overall = [
+        [METRICS[m].title, _estimate(point.overall(m), drawn.overall(m))]
+        for m in LEADERBOARD_METRICS
+    ]
+    measures = ("recall", "precision", "specificity", "auc")
+    classes = [
+        [
+            entry["label"],
+            entry["images"],
+            *(_estimate(point.per_class(m)[k], drawn.per_class(m)[k]) for m in measures),
+        ]
+        for k, entry in enumerate(info["audit"]["classes"])
+    ]
+    settings = columns(ledger.settings[config_id])
+    settings["pretrained"] = bool(settings["pretrained"])
+    limits = [
+        f"This is one of {count(len(ledger.settings), 'configuration')} tried. If it was "
+        "chosen for "
+        "these scores, they are optimistic; the study's report corrects for that.",
+        "The scores are those of single fold models on images from the same sources as their "
+        "training images. They say nothing of other hospitals or devices.",
+        *map(_text, alarms(info["audit"])),
+    ]
+    if info["synthetic"]:
+        limits.insert(0, "It was trained on synthetic phantoms, not on radiographs.")
+    if any(result is not ledger.result(config_id, result.fold) for result in results):
+        limits.append("Its weights were trained again for export, and scored again for this card.")
+    parts = [
+        f"# Chest X-ray classifier {config_id}",
+        "**A research tool, not a diagnostic device.**",
+        f"It averages the probabilities of {count(folds.count, 'fold model')}. To use it:",
+        "```sh\norchestrator predict THIS_FOLDER IMAGES --out predictions.csv\n```",
+        "## Held-out scores\n\nWith 95% intervals that resample patients.",
+        _table(["metric", "score"], overall),
+        _table(["class", "images", *measures], classes),
+        "## Limits",
+        "\n".join(f"- {limit}" for limit in limits),
+        "## Training",
+        _table(["setting", "value"], [[k, show(v)] for k, v in settings.items() if "." not in k]),
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,84 @@
+"""Grad-CAM overlays and feature maps for images that the user names."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from orchestrator.data.dataset import refuse_unreadable
+from orchestrator.data.scan import in_threads, read_image, scan
+from orchestrator.errors import InputError, suggest
+from orchestrator.inference import pictures
+from orchestrator.inference.model import Model
+from orchestrator.inference.prediction import REMOVE_THEM, prediction_table, write_predictions
+from orchestrator.storage import Location
+from orchestrator.text import short_hash
+from orchestrator.training.gradcam import feature_maps, grad_cam
+
+SIDE = 448
+
+
+def _stems(names: list[str]) -> list[str]:
+    """File names that stay inside the output folder, and differ even where case does not count."""
+    stems = [
+        re.sub(r"[^\w-]+", "_", re.sub(r"\.[A-Za-z]+$", "", n)).strip("_")[-100:] for n in names
+    ]
+    repeated = pd.Series(stems).str.casefold().duplicated(keep=False)
+    return [
+        f"{s}-{short_hash(n)}" if r else s for s, n, r in zip(stems, names, repeated, strict=True)
+    ]
+
+
+def _overlay(
+    model: Model, file: str, heat: np.ndarray, scores: np.ndarray, shown: int
+) -> Image.Image:
+    film = ImageOps.contain(read_image(file)[0].image, (SIDE, SIDE))
+    lines = [f"Grad-CAM for {model.classes[shown]}"]
+    lines += [f"{scores[k]:.1%}  {model.classes[k]}" for k in np.argsort(-scores)]
+    lines += ["The model was trained on synthetic phantoms."] * model.synthetic
+    return pictures.captioned(pictures.joined([film, pictures.overlay(film, heat)], 2), lines)
+
+
+def _features(model: Model, pixels: np.ndarray) -> Image.Image:
+    image, grids = model.images(pixels)[0], []
+    for facts, branch in zip(model.backbones, model.classifiers[0].parts, strict=True):
+        assert branch.backbone is not None
+        for depth, maps in enumerate(
+            feature_maps(branch.backbone, image, 2 * pictures.GRID_COLUMNS)
+        ):
+            title = f"{facts.name}, depth {depth + 1}, {maps.shape[1]} x {maps.shape[2]}"
+            grids.append(pictures.feature_grid(maps, f"{title}: the channels that vary most"))
+    return pictures.joined(grids, 1)
+
+
+def explain_files(
+    model: Model, files: pd.Series, folder: Location, label: str | None
+) -> pd.DataFrame:
+    """Each map is for `label`, or else for the predicted class."""
+    if label is not None and label not in model.classes:
+        raise InputError(f"--class: '{label}' is not a class. {suggest(label, model.classes)}")
+    problems = in_threads(lambda file: scan([file]).facts[0]["problem"], files)
+    refuse_unreadable(pd.Series(files.index), pd.Series(list(problems)), REMOVE_THEM)
+    names, every = files.index.tolist(), []
+    stems = _stems(names)
+    films = (
+        one[None]
+        for batch in model.read(files.tolist())
+        for a in batch.pixels.values()
+        for one in a
+    )
+    for stem, file, pixels in zip(stems, files, films, strict=True):
+        every.append(scores := model.fold_probabilities(pixels).mean(0)[0])
+        shown = int(scores.argmax()) if label is None else model.classes.index(label)
+        heat = grad_cam(model.classifiers, model.images(pixels), np.array([shown]))[0]
+        drawn = {
+            "gradcam": _overlay(model, file, heat, scores, shown),
+            "features": _features(model, pixels),
+        }
+        for kind, image in drawn.items():
+            (folder / f"{stem}-{kind}.png").write(pictures.encoded(image), durable=False)
+    table = prediction_table(model, names, np.stack(every))
+    table["gradcam"], table["features"] = ([f"{s}-{kind}.png" for s in stems] for kind in drawn)
+    write_predictions(table, folder / "predictions.csv")
+    return table

@@ -1,0 +1,112 @@
+"""Scores an external set with a study's finalists, and stores the predictions in the study."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.dataset import find_copies, group, identify
+from orchestrator.data.listing import COLUMN, Listing, list_images
+from orchestrator.errors import InputError, bullets, suggest
+from orchestrator.inference.model import Model
+from orchestrator.progress import Observer
+from orchestrator.storage import Location
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.store import Store, read_table, write_table
+from orchestrator.sweep.fields import validate
+from orchestrator.sweep.load import Overrides, PathLike, apply_overrides
+from orchestrator.sweep.schema import Data
+from orchestrator.text import count, short_hash
+
+RESERVED = ("validation", "test")
+
+
+class ExternalSet(NamedTuple):
+    name: str
+    listing: Listing
+    data: Data
+
+
+def _match_classes(listing: Listing, classes: Sequence[str]) -> None:
+    known = {name.casefold(): name for name in classes}
+    for label in sorted(set(listing.images.label)):
+        if label.casefold() not in known:
+            raise InputError(
+                f"The external set has the label '{label}', and the study has no such class. "
+                f"{suggest(label, classes)} Map it with --set 'data.classes={{CLASS: LABEL}}'."
+            )
+    listing.images["label"] = listing.images.label.str.casefold().map(known)
+
+
+def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides) -> ExternalSet:
+    """The study's selection of labels applies unless the overrides give another."""
+    own, classes = store.read_sweep().data.classes, store.info["classes"]
+    written = apply_overrides({}, path, overrides)
+    if others := written.keys() - {"data"}:
+        raise InputError(f"--set {min(others)}: an external set takes only data settings.")
+    data = validate(Data, written["data"], "data")
+    if own and not data.classes:
+        taken = {label.casefold() for labels in own.values() for label in labels}
+        both = {c: own.get(c, ()) + (c,) * (c.casefold() not in taken) for c in classes}
+        data = data.model_copy(update={"classes": both})
+    listing = list_images(data, ".", every_class=False)
+    _match_classes(listing, classes)
+    place = Location.of(path)
+    if place.name.casefold().startswith(("manifest.", "metadata.")):
+        place = place.parent
+    name = name or (place.name if place.is_folder() else place.name.rpartition(".")[0])
+    if name in RESERVED:
+        raise InputError(f"An external set cannot be called '{name}'. Give it a --name.")
+    return ExternalSet(name, listing, data)
+
+
+def _mark_overlap(store: Store, images: pd.DataFrame, observer: Observer) -> None:
+    ours = store.read_dataset().images
+    ours = ours[ours.excluded.isna()]
+    first = find_copies(pd.concat([ours, images], ignore_index=True))[len(ours) :]
+    copied = first < len(ours)
+    known = images.patient.isin(ours.patient.dropna()).to_numpy()
+    images["in_study"] = copied | known
+    if patients := sorted(set(images.patient[known])):
+        observer.notice(
+            f"The study also has {count(len(patients), 'patient')}:{bullets(patients, None)}"
+        )
+    if copied.any():
+        pairs = zip(images.image[copied], ours.image.to_numpy()[first[copied]], strict=True)
+        lines = (f"{theirs} is {own}" for theirs, own in pairs)
+        observer.notice(
+            f"The study also has {count(int(copied.sum()), 'image')}:{bullets(lines, None)}"
+        )
+
+
+def evaluate_set(
+    ledger: Ledger, config_ids: Sequence[str], wanted: ExternalSet, observer: Observer
+) -> None:
+    name, listing, data = wanted
+    store, files = ledger.store, listing.images.file.tolist()
+    tables, images = [], None
+    for config_id in config_ids:
+        scores, facts = Model.from_study(ledger, config_id).score(files)
+        if images is None:
+            images = identify(listing, facts, data)
+            group(images)
+            _mark_overlap(store, images, observer)
+            for reason, number in (
+                pd.concat([listing.exclusions.reason, images.excluded]).value_counts().items()
+            ):
+                observer.notice(f"Left out {count(number, 'file')}: {reason}.")
+        kept = ["image", "patient", "label", "group", "digest", "in_study"]
+        kept += [column for column in images if column.startswith(COLUMN)]
+        probabilities = pd.DataFrame(
+            scores, columns=[f"p_{label}" for label in ledger.folds.classes]
+        )
+        table = images[kept].assign(config_id=config_id, split=name).join(probabilities)
+        tables.append(table[images.excluded.isna()])
+    file = store.external / f"{short_hash(name)}.parquet"
+    if file.exists():
+        earlier, identity = read_table(file).to_pandas(), ["image", "label", "digest"]
+        if not np.array_equal(earlier[identity].drop_duplicates(), tables[0][identity]):
+            raise InputError(f"The study has another external set named '{name}'. Use --name.")
+        tables.append(earlier[~earlier.config_id.isin(config_ids)])
+    write_table(file, pd.concat(tables, ignore_index=True))

@@ -1,0 +1,64 @@
+"""Files or folders in, the fold ensemble's probabilities out."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.dataset import refuse_unreadable
+from orchestrator.data.folders import find_files
+from orchestrator.errors import InputError
+from orchestrator.inference.model import Model
+from orchestrator.progress import Observer
+from orchestrator.storage import Location
+from orchestrator.study.store import write_table
+from orchestrator.text import count, spreadsheet_text
+
+REMOVE_THEM = "Replace or remove them."
+
+
+def gather(sources: Sequence[str | os.PathLike[str]], observer: Observer) -> pd.Series:
+    """Each image's file, indexed by its name: relative to its folder, or as it was given."""
+    files = {}
+    for source in sources:
+        location = Location.of(source)
+        if not location.exists():
+            raise InputError(f"{source} does not exist. Give image files, or folders of them.")
+        if not location.is_folder():
+            files[str(source)] = location.uri
+            continue
+        records = find_files(location)
+        prefix = f"{str(source).rstrip('/')}/" if sources[1:] else ""
+        files |= {prefix + record.image: record.file for record in records if not record.excluded}
+        for reason, number in (
+            pd.Series([record.excluded for record in records]).value_counts().items()
+        ):
+            observer.notice(f"Left out {count(number, 'file')} in {source}: {reason}.")
+    if not files:
+        raise InputError("No image was found. Give image files, or folders of them.")
+    return pd.Series(files)
+
+
+def prediction_table(model: Model, names: Sequence[str], scores: np.ndarray) -> pd.DataFrame:
+    table = pd.DataFrame({"image": names, "predicted": np.array(model.classes)[scores.argmax(1)]})
+    return table.join(pd.DataFrame(scores, columns=[f"p_{name}" for name in model.classes]))
+
+
+def predict_files(model: Model, files: pd.Series) -> pd.DataFrame:
+    scores, facts = model.score(files.tolist())
+    refuse_unreadable(pd.Series(files.index), facts.problem, REMOVE_THEM)
+    return prediction_table(model, files.index.tolist(), scores)
+
+
+def check_table_name(file: Location) -> None:
+    if not file.name.lower().endswith((".csv", ".parquet")):
+        raise InputError(f"--out {file.name}: end the name in .csv or .parquet.")
+
+
+def write_predictions(table: pd.DataFrame, file: Location) -> None:
+    if file.name.lower().endswith(".parquet"):
+        write_table(file, table)
+        return
+    texts = {name: table[name].map(spreadsheet_text) for name in table.select_dtypes(str)}
+    file.write(table.assign(**texts).to_csv(index=False, lineterminator="\r\n").encode())

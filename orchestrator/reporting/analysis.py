@@ -1,0 +1,175 @@
+"""From predictions to the report's tables and its summary."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.listing import COLUMN
+from orchestrator.reporting import effects, measures
+from orchestrator.reporting.frames import stacked
+from orchestrator.reporting.model import Block, Options, Source
+from orchestrator.stats.names import METRICS
+from orchestrator.stats.resampling import confidence_set, interval, selection_corrected, win_share
+from orchestrator.study.ledger import STATES, merit
+from orchestrator.sweep.labels import show, varying
+
+DETAILED = 100
+SCORE_COLUMNS = [f"{name}{end}" for name in METRICS for end in ("", "_low", "_high")]
+TABLES = {
+    **dict.fromkeys(("classes", "folds", "fold_classes", "held_out", "subgroups"), ("config_id",)),
+    **dict.fromkeys(("confusion", "roc", "precision_recall", "calibration"), ("config_id",)),
+    **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
+    "effects": ("axis",),
+    "exclusions": ("image", "reason"),
+    "copies": ("copy_of", "image"),
+}
+
+
+def _settings_table(settings: dict[str, dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(list(settings.values()), index=list(settings))
+    for name in table.columns[table.dtypes == np.dtype(object)]:  # such as `head` beside 2
+        table[name] = table[name].map(show, na_action="ignore").astype(str)
+    return table
+
+
+class Analysis:
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source, self.options, self.metric = source, options, options.metric
+        self.sign = METRICS[self.metric].sign
+        self.axes = varying(source.settings.values())
+        self.validation = [block for block in source.blocks if block.split == "validation"]
+        self._block_of = {name: block for block in self.validation for name in block.ids}
+        self._parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
+        self._samples: dict[str, np.ndarray] = {}
+
+        self.board = self._rank()
+        self.ranked = self.board[
+            (self.board.status == "complete") & self.board[self.metric].notna()
+        ]
+        self.leader: str | None = next(iter(self.ranked.config_id), None)
+        self.backbone_best = self.ranked.iloc[:0]
+        if "backbone" in self.ranked:
+            self.backbone_best = self.ranked.dropna(subset="backbone").drop_duplicates("backbone")
+        self.detailed = {*self.board.config_id[:DETAILED], *self.backbone_best.config_id}
+        self.detailed = (self.detailed | set(options.named)) & self._block_of.keys()
+
+        self._measure()
+        self.summary = self._conclude()
+        self.tables = {
+            name: source.tables.get(name, stacked(self._parts[name], columns))
+            for name, columns in TABLES.items()
+        }
+        self.tables["leaderboard"] = self.board
+
+    def _rank(self) -> pd.DataFrame:
+        """Complete configurations first. Among others, those that have come furthest."""
+        rows = stacked(
+            [pd.DataFrame(self.source.configurations)], ["config_id", "status", "folds_done"]
+        )
+        board = rows[["config_id"]].join(_settings_table(self.source.settings), on="config_id")
+        points = [
+            pd.DataFrame(
+                {"config_id": part.ids, self.metric: part.scores().overall(self.metric)[:, 0]}
+            )
+            for block in self.validation
+            for part in block.parts()
+        ]
+        scores = stacked(points, ["config_id", self.metric]).set_index("config_id")[self.metric]
+        board = board.join(rows.drop(columns="config_id")).join(
+            scores.astype(float), on="config_id"
+        )
+        keys = [
+            (STATES.index(state), -folds * (state != "complete"), -merit(score, self.metric), name)
+            for name, state, folds, score in board[
+                ["config_id", "status", "folds_done", self.metric]
+            ].itertuples(index=False)
+        ]
+        return board.iloc[sorted(range(len(keys)), key=keys.__getitem__)].reset_index(drop=True)
+
+    def _keep(self, tables: measures.Tables) -> None:
+        for name, table in tables:
+            self._parts[name].append(table)
+
+    def _measure_part(self, part: Block, *, detailed: bool) -> None:
+        classes, specificity = self.source.classes, self.options.specificity
+        point, drawn = part.scores(None, specificity), part.scores(part.cohort.weights, specificity)
+        self._keep(measures.metric_tables(part, classes, point, drawn if detailed else None))
+        self._keep(measures.curve_tables(part, classes))
+        table = measures.overall_table({"config_id": part.ids, "split": [part.split]}, point, drawn)
+        self._parts["scores" if part.split == "validation" else "held_out"].append(table)
+        if part.split == "validation":
+            self._samples |= zip(part.ids, drawn.overall(self.metric), strict=True)
+
+    def _measure(self) -> None:
+        for block in self.source.blocks:
+            detailed = self.detailed if block.split == "validation" else set(block.ids)
+            for part in block.parts(detailed):
+                self._measure_part(part, detailed=True)
+            for part in block.parts(set(block.ids) - detailed):
+                self._measure_part(part, detailed=False)
+        scores = stacked(self._parts["scores"], ["config_id", *SCORE_COLUMNS]).set_index(
+            "config_id"
+        )
+        self.board = self.board.drop(columns=self.metric).join(
+            scores[SCORE_COLUMNS].astype(float), on="config_id"
+        )
+        self.ranked = self.board.loc[self.ranked.index]
+        self.backbone_best = self.board.loc[self.backbone_best.index]
+
+    def _left_out(self, position: int, resamples: np.ndarray) -> np.ndarray:
+        name = self.ranked.config_id.iloc[position]
+        block = self._block_of[name]
+        scores = block.pick([block.ids.index(name)]).scores(block.cohort.weights[:, resamples] == 0)
+        return scores.overall(self.metric)[0]
+
+    def _compare(self, samples: np.ndarray) -> pd.DataFrame:
+        scores, ids = self.ranked[self.metric].to_numpy(), self.ranked.config_id.tolist()
+        low, high = interval(samples - samples[0])
+        cohort = self._block_of[ids[0]].cohort
+        return pd.DataFrame(
+            {
+                "config_id": ids,
+                "leader": ids[0],
+                "metric": self.metric,
+                "difference": scores - scores[0],
+                "difference_low": low,
+                "difference_high": high,
+                "leader_ahead": win_share(self.sign * samples[0], self.sign * samples),
+                "paired": [self._block_of[name].cohort is cohort for name in ids],
+                "tied": confidence_set(self.sign * scores, self.sign * samples),
+            }
+        )
+
+    def _subgroups(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
+        finalists = {*self.ranked.config_id[:1], *self.backbone_best.config_id, *self.options.named}
+        noted = [b for b in self.validation if b.cohort.images.columns.str.startswith(COLUMN).any()]
+        for block in noted or self.validation:
+            for part in block.parts(finalists):
+                for name in names:
+                    yield from effects.subgroup_tables(part, name)
+
+    def _conclude(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {"leader": self.leader, "metric": self.metric}
+        summary |= dict.fromkeys(("score", "score_low", "score_high"))
+        summary |= dict.fromkeys(("corrected", "corrected_low", "corrected_high"))
+        summary |= {"tied": 0, "configurations": self.board.status.value_counts().to_dict()}
+        self.board["tied"] = False
+        if self.leader is None:
+            return summary
+        samples = np.stack([self._samples[name] for name in self.ranked.config_id])
+        comparisons = self._compare(samples)
+        self.board.loc[self.ranked.index, "tied"] = comparisons.tied.to_numpy()
+        self._parts["comparisons"] = [comparisons]
+        self._parts["effects"] += effects.effect_tables(
+            self.ranked, self.axes, self.metric, self.sign, samples
+        )
+        self._parts["subgroups"] += self._subgroups(self.options.subgroups)
+        best = self.ranked.iloc[0]
+        corrected = selection_corrected(self.sign * samples, self._left_out)
+        for end, value in zip(("", "_low", "_high"), corrected, strict=True):
+            for key, number in (("score", best[self.metric + end]), ("corrected", value)):
+                summary[key + end] = None if np.isnan(number) else float(number)
+        return summary | {"tied": int(comparisons.tied.sum())}

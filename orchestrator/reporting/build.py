@@ -1,0 +1,101 @@
+"""Writes a report's folder."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.errors import DamagedFileError, InputError, suggest
+from orchestrator.reporting import wording
+from orchestrator.reporting.analysis import TABLES, Analysis
+from orchestrator.reporting.combine import combine
+from orchestrator.reporting.from_study import read_study
+from orchestrator.reporting.from_table import read_predictions
+from orchestrator.reporting.measures import prediction_table
+from orchestrator.reporting.model import Options, Source
+from orchestrator.reporting.page import render_page
+from orchestrator.storage import Location
+from orchestrator.study.store import Store, write_table
+from orchestrator.text import short_hash
+from orchestrator.version import __version__
+
+FILES = (*(f"{name}.parquet" for name in (*TABLES, "leaderboard", "predictions")), "index.html")
+_EVIDENCE = ("results/", "configurations/", "races/", "failures/", "external/", "gallery", "images")
+
+
+def fingerprint(store: Store, options: Options) -> str:
+    """Changes whenever the study's own report would."""
+    files = {n: entry for n, entry in store.root.files().items() if n.startswith(_EVIDENCE)}
+    named = store.read_sweep().report.configurations
+    return short_hash([files, asdict(options), named, __version__])
+
+
+def is_current(store: Store, options: Options) -> bool:
+    with suppress(FileNotFoundError, DamagedFileError):
+        summary = (store.report / "summary.json").read_json()
+        sizes = {name: entry.size for name, entry in store.report.files().items() if name in FILES}
+        return (summary.get("built_from"), summary.get("files")) == (
+            fingerprint(store, options),
+            sizes,
+        )
+    return False
+
+
+def _write_predictions(file: Location, source: Source) -> None:
+    """A few configurations at a time, since the whole table can outgrow memory."""
+    keys = dict.fromkeys(("config_id", "fold", "split", "image", "patient", "label"), pa.string())
+    scores = {f"p_{name}": pa.float64() for name in source.classes}
+    if all(block.probabilities.dtype == "float32" for block in source.blocks):
+        scores = dict.fromkeys(scores, pa.float32())
+    schema = pa.schema(keys | {"fold": pa.int32()} | scores)
+    with ExitStack() as stack:
+        draft = stack.enter_context(file.writing())
+        writer = stack.enter_context(pq.ParquetWriter(draft, schema, use_dictionary=list(keys)))
+        for block in source.blocks:
+            for part in block.parts():
+                writer.write_table(pa.table(prediction_table(part, source.classes)).cast(schema))
+
+
+def build_report(places: Sequence[Location], folder: Location, options: Options) -> dict[str, Any]:
+    """Returns the summary."""
+    sources, built_from = [], None
+    for place in places:
+        if not place.exists():
+            raise InputError(f"{place} does not exist. Give a study, or a table of predictions.")
+        if place.parent == folder and place.name in FILES:
+            raise InputError(f"The report would replace {place}. Give --out another folder.")
+        if place.is_folder():
+            store = Store.open(place.uri)
+            built_from = None if places[1:] else fingerprint(store, options)
+            sources.append(read_study(store, options))
+        else:
+            sources.append(read_predictions(place))
+    taken = folder.files().keys() & {*FILES} if folder.is_folder() else ()
+    if folder.entry() or (taken and not (folder / "leaderboard.parquet").exists()):
+        raise InputError(f"{folder} holds files that a report would replace. Give another --out.")
+    known = [name for source in sources for name in source.settings]
+    for name in options.named:
+        if name not in known:
+            raise InputError(f"There is no configuration '{name}'. {suggest(name, known)}")
+
+    analysis = Analysis(combine(sources), options)
+    page = render_page(analysis, sources)
+    write_table(
+        folder / "leaderboard.parquet", analysis.board
+    )  # first: it marks the folder as ours
+    for name in TABLES:
+        write_table(folder / f"{name}.parquet", analysis.tables[name])
+    _write_predictions(folder / "predictions.parquet", analysis.source)
+    (folder / "index.html").write(page.encode())
+    summary = analysis.summary | {
+        "partly_corrected": wording.is_adaptive(sources),
+        "answer": list(wording.answer(analysis, sources)),
+        "cautions": wording.cautions(analysis, sources),
+        "built_from": built_from,
+        "files": {name: entry.size for name, entry in folder.files().items() if name in FILES},
+    }
+    (folder / "summary.json").write_json(summary)
+    return summary

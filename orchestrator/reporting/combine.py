@@ -1,0 +1,73 @@
+"""Joins several sources into one comparison, paired wherever they scored the same images."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pandas as pd
+
+from orchestrator.errors import InputError
+from orchestrator.reporting.frames import stacked
+from orchestrator.reporting.model import Block, Cohort, Source
+
+
+def _pair(blocks: Sequence[Block]) -> None:
+    alike: dict[object, dict[Cohort, None]] = defaultdict(dict)
+    for cohort in dict.fromkeys(block.cohort for block in blocks):
+        images = cohort.images
+        named = images.image.notna().all()
+        alike[frozenset(zip(images.image, images.label, strict=True)) if named else cohort][
+            cohort
+        ] = None
+    for number, cohorts in enumerate(alike.values()):
+        # The one with the fewest groups knows most about the patients.
+        shared = min(cohorts, key=lambda cohort: cohort.images.group.nunique())
+        shared.seed += number  # unrelated cohorts must not draw alike
+        for block in blocks:
+            if block.cohort in cohorts and block.cohort is not shared:
+                names = block.cohort.images.image.iloc[block.rows]
+                block.cohort, block.rows = shared, pd.Index(shared.images.image).get_indexer(names)
+
+
+def _prefix(source: Source) -> None:
+    def renamed(config_id: str) -> str:
+        return config_id if config_id == source.name else f"{source.name}/{config_id}"
+
+    source.settings = {renamed(k): {"source": source.name} | v for k, v in source.settings.items()}
+    for row in source.configurations:
+        row["config_id"] = renamed(row["config_id"])
+    for block in source.blocks:
+        block.ids = list(map(renamed, block.ids))
+    for table in source.tables.values():
+        if "config_id" in table:
+            table["config_id"] = table.config_id.map(renamed)
+        else:
+            table["source"] = source.name
+
+
+def combine(sources: Sequence[Source]) -> Source:
+    first, seen = sources[0], list[str]()
+    for source in sources:
+        if source.classes != first.classes:
+            raise InputError(
+                f"{first.name} has the classes {', '.join(first.classes)}, and {source.name} has "
+                f"{', '.join(source.classes)}. Name them alike, or report on them apart."
+            )
+        seen.append(source.name)
+        if seen.count(source.name) > 1:
+            source.name = f"{source.name} ({seen.count(source.name)})"
+        if sources[1:]:
+            _prefix(source)
+    blocks = [block for source in sources for block in source.blocks]
+    _pair(blocks)
+    tables = defaultdict(list)
+    for source in sources:
+        for name, table in source.tables.items():
+            tables[name].append(table)
+    return Source(
+        ", ".join(source.name for source in sources),
+        first.classes,
+        [row for source in sources for row in source.configurations],
+        {name: row for source in sources for name, row in source.settings.items()},
+        blocks,
+        {name: stacked(parts, list(parts[0])) for name, parts in tables.items()},
+    )

@@ -1,0 +1,94 @@
+"""Which settings mattered, and for whom."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.listing import COLUMN
+from orchestrator.data.tables import plain
+from orchestrator.errors import InputError, suggest
+from orchestrator.reporting.measures import overall_table
+from orchestrator.reporting.model import Block
+from orchestrator.stats.metrics import mean_defined
+from orchestrator.stats.resampling import interval
+from orchestrator.sweep.labels import show
+
+MOST_LEVELS = 12
+QUANTILES = 4
+MOST_SUBGROUPS = 50
+
+
+def levels(values: pd.Series) -> pd.Series:
+    """An axis as ordered categories. A range, with its many values, is cut into quarters."""
+    numeric = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+    if numeric and values.nunique() > MOST_LEVELS:
+        quarters = pd.qcut(values.rank(method="dense"), QUANTILES, labels=False)
+        ends = values.groupby(quarters).agg(["min", "max"])
+        names = {i: f"{show(low)} to {show(high)}" for i, low, high in ends.itertuples()}
+        texts, order = quarters.map(names), list(names.values())
+    else:
+        texts = values.map(show, na_action="ignore")
+        order = [show(value) for value in sorted(values.dropna().unique().tolist())]
+    categories = list(dict.fromkeys([*order, "not set"]))
+    return (
+        texts.astype(object)
+        .fillna("not set")
+        .astype(pd.CategoricalDtype(categories))
+        .cat.remove_unused_categories()
+    )
+
+
+def effect_tables(
+    board: pd.DataFrame, axes: Sequence[str], metric: str, sign: int, samples: np.ndarray
+) -> Iterator[pd.DataFrame]:
+    """`board` holds the complete configurations, and `samples` their resampled scores."""
+    scores = board[metric].to_numpy()
+    spread = float(((scores - scores.mean()) ** 2).sum())
+    for axis in axes:
+        level = levels(board[axis])
+        masks = [(level == name).to_numpy() for name in level.cat.categories]
+        if len(masks) < 2:
+            continue
+        sizes = np.array([mask.sum() for mask in masks])
+        effects = np.array([scores[mask].mean() for mask in masks]) - scores.mean()
+        drawn = np.stack([mean_defined(samples[mask]) for mask in masks]) - mean_defined(samples)
+        low, high = interval(drawn)
+        yield pd.DataFrame(
+            {
+                "axis": axis,
+                "level": list(level.cat.categories),
+                "configurations": sizes,
+                "mean": effects + scores.mean(),
+                "best": [sign * (sign * scores[mask]).max() for mask in masks],
+                "effect": effects,
+                "effect_low": low,
+                "effect_high": high,
+                "importance": (sizes * effects**2).sum() / spread if spread > 1e-18 else np.nan,
+            }
+        )
+
+
+def subgroup_column(images: pd.DataFrame, name: str) -> str:
+    known = {c.removeprefix(COLUMN): c for c in images if c.startswith(COLUMN)}
+    column = next((known[c] for c in known if plain(c) == plain(name)), None)
+    if column is None:
+        hint = suggest(name, known) if known else "Subgroups need a manifest with further columns."
+        raise InputError(f"report.subgroups: the data has no column '{name}'. {hint}")
+    if images[column].nunique() > MOST_SUBGROUPS:
+        raise InputError(
+            f"report.subgroups: '{name}' has over {MOST_SUBGROUPS} values. "
+            "Add a column that groups them, such as age bands, and name that."
+        )
+    return column
+
+
+def subgroup_tables(block: Block, name: str) -> Iterator[pd.DataFrame]:
+    images = block.cohort.images.iloc[block.rows]
+    values = images[subgroup_column(images, name)].fillna("not given")
+    for value in sorted(values.unique()):
+        mask = (values == value).to_numpy()
+        part = block.where(mask)
+        axes = {"config_id": block.ids, "column": [name], "value": [value]}
+        table = overall_table(axes, part.scores(), part.scores(block.cohort.weights))
+        yield table.assign(patients=images.group[mask].nunique())

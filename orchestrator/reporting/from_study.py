@@ -1,0 +1,215 @@
+"""Reads a study for its report."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.data.audit import copies
+from orchestrator.data.folds import TEST
+from orchestrator.data.listing import COLUMN
+from orchestrator.reporting.frames import long_table, stacked
+from orchestrator.reporting.model import ENSEMBLE, Block, Cohort, Options, Source
+from orchestrator.stats.weighting import class_weights
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.results import HISTORY, Result
+from orchestrator.study.runs import seconds_spent
+from orchestrator.study.store import Store, read_table
+from orchestrator.sweep.configuration import lineage_ids
+from orchestrator.sweep.labels import columns
+from orchestrator.text import short_hash
+
+SUMMED = ("train_seconds", "feature_seconds")
+MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
+
+
+def _cohort(images: pd.DataFrame, classes: list[str], seed: int) -> Cohort:
+    kept = ["image", "patient", "group", "fold", *(c for c in images if c.startswith(COLUMN))]
+    labels = pd.Categorical(images.label, classes).codes.astype(int)
+    return Cohort(images[kept].assign(label=labels).reset_index(drop=True), seed)
+
+
+def _validation_blocks(ledger: Ledger, cohort: Cohort) -> Iterator[Block]:
+    by_folds = defaultdict(list)
+    for name in ledger.settings:
+        if (results := ledger.results(name)) and not any(r.diverged for r in results):
+            by_folds[tuple(result.fold for result in results)].append(name)
+    places = cohort.images.fold.to_numpy()
+    for folds, ids in by_folds.items():
+        rows = np.concatenate([np.flatnonzero(places == fold) for fold in folds])
+        scores = np.stack([np.concatenate([r.validation for r in ledger.results(n)]) for n in ids])
+        yield Block(ids, "validation", cohort, rows, places[rows], scores)
+
+
+def _ensemble_block(ids: list[str], split: str, cohort: Cohort, scores: np.ndarray) -> Block:
+    rows = np.arange(len(cohort.images))
+    return Block(ids, split, cohort, rows, np.full(len(rows), ENSEMBLE), scores)
+
+
+def _external_blocks(store: Store, classes: list[str], overlap: dict[str, int]) -> Iterator[Block]:
+    for file in store.external.files():
+        table = read_table(store.external / file).to_pandas()
+        ids = list(table.config_id.unique())
+        first = table[table.config_id == ids[0]]
+        scores = table[[f"p_{name}" for name in classes]].to_numpy(np.float32)
+        overlap[first.split.iloc[0]] = int(first.in_study.sum())
+        cohort = _cohort(first.assign(fold=ENSEMBLE), classes, 0)
+        yield _ensemble_block(
+            ids, first.split.iloc[0], cohort, scores.reshape(len(ids), len(first), -1)
+        )
+
+
+def _behind(ledger: Ledger, name: str) -> dict[int, list[list[Result]]]:
+    """By fold, the results of each phase. A fusion's first phase has one for each member."""
+    phases = lineage_ids(ledger.settings[name])
+    return {
+        own.fold: [[r for one in ids if (r := ledger.result(one, own.fold))] for ids in phases]
+        for own in ledger.results(name)
+    }
+
+
+def _row(ledger: Ledger, name: str) -> dict[str, Any]:
+    """Times are means for one fit, its earlier phases included."""
+    results = ledger.results(name)
+    row: dict[str, Any] = {
+        "config_id": name,
+        "status": ledger.state(name),
+        "folds_done": len(results),
+    }
+    measured = [result for result in results if result.measured]
+    phases = _behind(ledger, name)
+    behind = [r for result in measured for phase in phases[result.fold] for r in phase]
+    for key in MEASURED:
+        values = (r.measured.get(key, 0) for r in (behind if key in SUMMED else measured))
+        row[key] = sum(values) / len(measured) if measured else np.nan
+    return row
+
+
+def _history(ledger: Ledger) -> pd.DataFrame:
+    ids, places, curves = [], [np.zeros((0, 3), int)], [np.zeros((0, len(HISTORY)))]
+    for name in ledger.settings:
+        for fold, phases in _behind(ledger, name).items():
+            start = 1
+            for phase, members in enumerate(phases):
+                trained = [member.history for member in members if len(member.history)]
+                if epochs := min(map(len, trained), default=0):
+                    curves.append(sum(one[:epochs] for one in trained) / len(trained))
+                    places.append(np.full((epochs, 3), (fold, phase, start)))
+                    places[-1][:, 2] += np.arange(epochs)
+                    ids += [name] * epochs
+                    start += epochs
+    where = pd.DataFrame(np.concatenate(places), columns=["fold", "phase", "epoch"])
+    table = where.join(pd.DataFrame(np.concatenate(curves), columns=list(HISTORY)))
+    table.insert(0, "config_id", pd.array(ids, dtype=str))
+    return table.dropna(subset=list(HISTORY), how="all")
+
+
+def _problems(ledger: Ledger) -> Iterator[dict[str, Any]]:
+    """`reason` is safe to show. `detail` may hold paths."""
+    for name in ledger.settings:
+        state = ledger.state(name)
+        if state == "dropped":
+            drop = ledger.drops[name]
+            reason = (
+                f"After {drop['folds']} of {ledger.folds.count} folds it scored "
+                f"{drop['score']:.3f} "
+                f"against {drop['leader_score']:.3f} for {drop['leader']}, which was ahead in "
+                f"{drop['share']:.1%} of resamples."
+            )
+            yield {
+                "config_id": name,
+                "status": state,
+                "fold": None,
+                "reason": reason,
+                "detail": None,
+            }
+        for fold in range(ledger.folds.count) if state in ("diverged", "failed") else ():
+            result, failure = ledger.result(name, fold), ledger.failures.get((name, fold))
+            row = {"config_id": name, "status": state, "fold": fold, "detail": None}
+            if result and result.diverged:
+                yield row | {"reason": "Its outputs stopped being finite. Lower the learning rate."}
+            elif failure and not result:
+                reason = f"It kept failing ({failure['kind']}). Resuming tries it again."
+                yield row | {"reason": reason, "detail": failure["traceback"]}
+
+
+def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
+    """What each class's positives and negatives weigh in the loss, averaged over training folds."""
+    folds, settings = ledger.folds, ledger.settings[name]
+    for phase in settings["then"]:
+        settings = settings | phase
+    parts = []
+    for fold in range(folds.count):
+        rows, _ = folds.training_rows(fold, early_stopping=bool(settings["early_stopping"]))
+        counts = np.bincount(folds.labels[rows], minlength=len(folds.classes))
+        before = np.stack([counts, counts.sum() - counts]) / counts.sum()
+        after = before * class_weights(settings["loss"], counts, folds.focus, settings["c"])
+        parts.append([before, after])
+    # Softmax has no term for negatives.
+    sides = ["positives", "negatives"][: 2 if settings["loss"] == "weighted_bce" else 1]
+    before, after = np.mean(parts, axis=0)[:, : len(sides)]
+    axes = {"config_id": [name], "side": sides, "label": folds.classes}
+    return long_table(axes, before=before, after=after)
+
+
+def _provenance(ledger: Ledger) -> dict[str, list[str]]:
+    seen: dict[str, set[str]] = defaultdict(set)
+    for made in (result.provenance for result in ledger.all_trainings() if result.provenance):
+        for key in ("precision", "device", "workers", "training_version"):
+            seen[key.replace("_", " ")].add(str(made[key]))
+        for library, number in made["versions"].items():
+            seen[f"version of {library}"].add(number)
+        for backbone, digest in made["weights"].items():
+            seen[f"weights of {backbone}"].add(digest)
+    return {key: sorted(values) for key, values in seen.items()}
+
+
+def _settings(settings: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(file := settings["pretrained"], str):  # a path must not reach the page
+        settings = settings | {"pretrained": f"file {short_hash(file)[:6]}"}
+    return columns(settings)
+
+
+def read_study(store: Store, options: Options) -> Source:
+    dataset, sweep = store.read_dataset(), store.read_sweep()
+    info, images, classes = dataset.info, dataset.images, dataset.info["classes"]
+    # The finalists follow the study's own metric, whatever this report ranks by.
+    ledger, seed = Ledger(store, sweep.search.metric), info["validation"]["seed"]
+    blocks = list(_validation_blocks(ledger, _cohort(images[images.fold >= 0], classes, seed)))
+    finalists = ledger.finalists([*sweep.report.configurations, *options.named])
+    if finalists and len(sealed := images[images.fold == TEST]):
+        scores = [np.mean([r.test for r in ledger.results(name)], axis=0) for name in finalists]
+        cohort = _cohort(sealed, classes, seed)
+        blocks.append(_ensemble_block(finalists, "test", cohort, np.stack(scores)))
+    overlap: dict[str, int] = {}
+    blocks += _external_blocks(store, classes, overlap)
+    problems = ["config_id", "status", "fold", "reason", "detail"]
+    tables = {
+        "history": _history(ledger),
+        "problems": pd.DataFrame(_problems(ledger), columns=problems).astype({"fold": "Int64"}),
+        "contributions": stacked(_contributions(ledger, name) for name in finalists),
+        "exclusions": dataset.exclusions,
+        "copies": copies(images),
+    }
+    gallery = store.gallery.read_json() if options.images and store.gallery.exists() else None
+    study = info | {
+        "methods": sorted(ledger.methods),
+        "raced": bool(ledger.drops),
+        "provenance": _provenance(ledger),
+        "seconds": seconds_spent(store),
+        "test_images": len(ledger.folds.rows(TEST)),
+        "overlap": overlap,
+        "damaged": len(ledger.take_damaged()),
+        "gallery": gallery,
+    }
+    return Source(
+        store.root.name,
+        classes,
+        [_row(ledger, name) for name in ledger.settings],
+        {name: _settings(settings) for name, settings in ledger.settings.items()},
+        blocks,
+        tables,
+        study,
+    )

@@ -1,0 +1,116 @@
+"""One HTML file that works offline."""
+
+import math
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from orchestrator.data.classes import choose_focus
+from orchestrator.reporting import figures, sections, wording
+from orchestrator.reporting.analysis import DETAILED, Analysis
+from orchestrator.reporting.model import Source
+from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
+from orchestrator.sweep.labels import show
+from orchestrator.text import duration
+
+MOST_ROWS = 20_000
+
+
+def _setting(value: Any) -> Any:
+    if pd.isna(value):
+        return None
+    return float(show(float(value))) if type(value) in (int, float) else show(value)
+
+
+def _leaderboard(analysis: Analysis) -> dict[str, Any]:
+    board = analysis.board.head(MOST_ROWS)
+    metrics = list(dict.fromkeys([analysis.metric, *LEADERBOARD_METRICS]))
+    columns = {
+        key: figures.plain_numbers(board[[key, f"{key}_low", f"{key}_high"]]) for key in metrics
+    }
+    ranks = {name: rank for rank, name in enumerate(analysis.ranked.config_id, 1)}
+    differences = analysis.tables["comparisons"].set_index("config_id")
+    differences = differences.reindex(
+        board.config_id, columns=["difference", "difference_low", "difference_high"]
+    )
+    return {
+        "ids": board.config_id.tolist(),
+        "ranks": [ranks.get(name) for name in board.config_id],
+        "status": [
+            ("tied" if tied else state) if state == "complete" else f"{state}, {folds} done"
+            for state, tied, folds in zip(board.status, board.tied, board.folds_done, strict=True)
+        ],
+        "axes": [
+            {"name": axis, "values": list(map(_setting, board[axis].tolist()))}
+            for axis in analysis.axes
+        ],
+        "metrics": [
+            {"name": METRICS[key].title, "sign": METRICS[key].sign, "values": columns[key]}
+            for key in metrics
+        ],
+        "differences": figures.plain_numbers(differences),
+    }
+
+
+def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
+    studies = [source.study for source in sources if source.study]
+    classes = analysis.source.classes
+    focus = studies[0]["focus"] if studies else choose_focus(dict.fromkeys(classes, 0), None)
+    seconds = math.fsum(study["seconds"] for study in studies)
+    details = figures.details(analysis)
+    drawn = {
+        "effects": list(figures.axis_effects(analysis)),
+        "rates": list(figures.loss_against_rate(analysis)),
+        "weight": list(figures.weight_effects(analysis, focus)),
+        "contributions": list(figures.contributions(analysis)),
+    }
+    data = {
+        "classes": classes,
+        "metric": METRICS[analysis.metric].title,
+        "specificity": analysis.options.specificity,
+        "board": _leaderboard(analysis),
+        "details": list(details.items()),
+        "figures": drawn,
+    }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("orchestrator.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    assets = files("orchestrator.reporting") / "templates"
+    return environment.get_template("page.html").render(
+        title=analysis.source.name,
+        synthetic=any(study["synthetic"] for study in studies),
+        answer=list(wording.answer(analysis, sources)),
+        cautions=wording.cautions(analysis, sources),
+        total=len(analysis.board),
+        most_rows=MOST_ROWS,
+        detailed=DETAILED,
+        comparable=len(details),
+        drawn=drawn,
+        raced=any(study["raced"] for study in studies),
+        backbones=list(sections.backbones(analysis)),
+        subgroups=list(sections.subgroups(analysis)),
+        held_out=list(sections.held_out(analysis, sources)),
+        data_tables=list(sections.data(analysis, sources)),
+        times=list(sections.times(analysis)),
+        run_time=duration(seconds),
+        problems=list(sections.problems(analysis)),
+        galleries=[study["gallery"] for study in studies if study["gallery"]],
+        methods=[(source.name, wording.methods(analysis, source)) for source in sources],
+        data=data,
+        style=(assets / "page.css").read_text("utf-8"),
+        scripts=[
+            (files("plotly") / "package_data/plotly.min.js").read_text("utf-8"),
+            *(
+                (assets / f"{name}.js").read_text("utf-8")
+                for name in ("figures", "compare", "board")
+            ),
+        ],
+    )

@@ -1,0 +1,221 @@
+"""The page's fixed tables, as text. Nothing here may name a patient, an image or a path."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from orchestrator.reporting.analysis import Analysis
+from orchestrator.reporting.effects import levels
+from orchestrator.reporting.model import Source
+from orchestrator.reporting.wording import name_of, number, span
+from orchestrator.stats.names import METRICS
+from orchestrator.text import count
+
+MOST_ROWS = 200
+# A smaller subgroup's name could identify someone.
+FEWEST_PATIENTS_SHOWN = 5
+
+
+class Cell(NamedTuple):
+    text: str
+    note: str = ""
+    numeric: bool = True
+    shade: float | None = None  # from 0 to 1
+
+
+class Table(NamedTuple):
+    caption: str
+    header: list[str]
+    rows: list[list[Cell]]
+    footnote: str = ""
+
+
+def _words(text: object, note: str = "") -> Cell:
+    return Cell(str(text), note, numeric=False)
+
+
+def _score(row: Any, key: str) -> Cell:
+    return Cell(number(row[key]), span(row, key))
+
+
+def _shown(analysis: Analysis) -> list[str]:
+    return list(dict.fromkeys([analysis.metric, "auc", "accuracy", "balanced_accuracy", "kappa"]))
+
+
+def _score_table(
+    analysis: Analysis,
+    caption: str,
+    first: list[str],
+    rows: list[tuple[list[Cell], Any]],
+    footnote: str = "",
+) -> Table:
+    keys = _shown(analysis)
+    body = [[*cells, *(_score(row, key) for key in keys)] for cells, row in rows]
+    return Table(caption, [*first, *(METRICS[key].title for key in keys)], body, footnote)
+
+
+def _named(analysis: Analysis, config_id: str) -> Cell:
+    name = name_of(analysis, config_id)
+    return _words(name, config_id if name != config_id else "")
+
+
+def _why_undefined(rows: pd.DataFrame) -> str:
+    return " ".join(f"Undefined where {reason}." for reason in rows.undefined.unique() if reason)
+
+
+def backbones(analysis: Analysis) -> Iterator[Table]:
+    best = analysis.backbone_best
+    if len(best):
+        rows = [([_named(analysis, row.config_id)], row) for _, row in best.iterrows()]
+        yield _score_table(analysis, "The best of each backbone", ["configuration"], rows)
+    board = analysis.ranked
+    for axis in ("optimizer", "batch_size"):
+        if axis in analysis.axes and len(best):
+            merits = analysis.sign * board[analysis.metric]
+            grid = (
+                merits.groupby([board.backbone, levels(board[axis])], observed=True).max().unstack()
+            )
+            grid, low, high = grid.loc[best.backbone], grid.min().min(), grid.max().max()
+            body = [
+                [
+                    _words(name),
+                    *(
+                        Cell("–")
+                        if pd.isna(v)
+                        else Cell(number(analysis.sign * v), shade=(v - low) / (high - low or 1))
+                        for v in row
+                    ),
+                ]
+                for name, row in grid.iterrows()
+            ]
+            caption = (
+                f"Best {METRICS[analysis.metric].title} by backbone and {axis.replace('_', ' ')}"
+            )
+            yield Table(caption, ["backbone", *map(str, grid.columns)], body)
+
+
+def subgroups(analysis: Analysis) -> Iterator[Table]:
+    table = analysis.tables["subgroups"]
+    table = table[table.config_id == analysis.leader]
+    for column, part in table.groupby("column", sort=False) if len(table) else ():
+        shown = part[part.patients >= FEWEST_PATIENTS_SHOWN]
+        rows = [([_words(row.value), Cell(f"{row.images:,}")], row) for _, row in shown.iterrows()]
+        hidden = (
+            f"Not shown, with under {FEWEST_PATIENTS_SHOWN} patients: "
+            f"{count(len(part) - len(shown), 'value')}. "
+        )
+        footnote = hidden * (len(shown) < len(part)) + _why_undefined(shown)
+        yield _score_table(analysis, f"The leader by {column}", [column, "images"], rows, footnote)
+
+
+def held_out(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
+    table, classes = analysis.tables["held_out"], analysis.tables["classes"]
+    overlap = {
+        k: v for source in sources if source.study for k, v in source.study["overlap"].items()
+    }
+    for split, part in table.groupby("split", sort=False) if len(table) else ():
+        title = "Sealed test set" if split == "test" else f"External set {split}"
+        footnote = _why_undefined(part)
+        if overlap.get(split):
+            footnote += (
+                f" The study also holds {overlap[split]:,} of these images or their "
+                "patients, which flatters the scores."
+            )
+        rows = [
+            ([_named(analysis, row.config_id), Cell(f"{row.images:,}")], row)
+            for _, row in part.head(MOST_ROWS).iterrows()
+        ]
+        yield _score_table(analysis, title, ["configuration", "images"], rows, footnote)
+        first = (
+            analysis.leader if analysis.leader in set(part.config_id) else part.config_id.iloc[0]
+        )
+        own = classes[(classes.split == split) & (classes.config_id == first)]
+        keys = ["recall", "precision", "specificity", "auc"]
+        body = [
+            [_words(row.label), Cell(f"{row.support:,}"), *(_score(row, key) for key in keys)]
+            for _, row in own.iterrows()
+        ]
+        caption = f"{title}, by class, for {name_of(analysis, first)}"
+        yield Table(caption, ["class", "images", *keys[:-1], "AUC"], body, _why_undefined(own))
+
+
+def data(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
+    for source in sources:
+        if not source.study:
+            continue
+        found, of = source.study["audit"], f" of {source.name}" * (len(sources) > 1)
+        rows = [
+            [
+                _words(e["label"]),
+                Cell(f"{e['images']:,}"),
+                Cell(f"{e['patients']:,}"),
+                Cell(f"{e['without_patient']:.0%}"),
+            ]
+            for e in found["classes"]
+        ]
+        notes = [
+            f"Pictures that occur more than once: {found['exact_copies']} exactly, "
+            f"{found['near_copies']} resized or recompressed."
+        ]
+        notes += [
+            f"Left out, {reason}: {number:,}." for reason, number in found["exclusions"].items()
+        ]
+        yield Table(
+            f"Classes{of}",
+            ["class", "images", "known patients", "without a patient id"],
+            rows,
+            " ".join(notes),
+        )
+        seen = [(s["sees"], s["accuracy"], s["auc"], *s["class_auc"]) for s in found["shortcuts"]]
+        if own := [name for name in analysis.ranked.config_id if name in source.settings][:1]:
+            best, classes = (
+                analysis.ranked.set_index("config_id").loc[own[0]],
+                analysis.tables["classes"],
+            )
+            by_class = classes[(classes.config_id == own[0]) & (classes.split == "validation")].auc
+            seen.insert(0, ("the whole image (the leader)", best.accuracy, best.auc, *by_class))
+        yield Table(
+            f"Shortcut baselines on the same folds{of}",
+            ["the model sees", "accuracy", "AUC", *(f"AUC, {name}" for name in source.classes)],
+            [[_words(name), *(Cell(number(value)) for value in values)] for name, *values in seen],
+        )
+
+
+def times(analysis: Analysis) -> Iterator[Table]:
+    formats = {
+        "train_seconds": ("training, s", ",.2f"),
+        "feature_seconds": ("shared features, s", ",.1f"),
+        "test_ms_per_image": ("test, ms an image", ",.1f"),
+        "parameters": ("parameters", ",.0f"),
+        "trainable_parameters": ("trainable", ",.0f"),
+    }
+    if rows := [
+        [
+            _named(analysis, row.config_id),
+            *(Cell(format(row[key], form)) for key, (_, form) in formats.items()),
+        ]
+        for _, row in analysis.backbone_best.iterrows()
+    ]:
+        yield Table(
+            "One fit of each backbone's best",
+            ["configuration", *(title for title, _ in formats.values())],
+            rows,
+            "Heads that trained as one stack divide its time. Shared features were computed "
+            "once for all fits.",
+        )
+
+
+def problems(analysis: Analysis) -> Iterator[Table]:
+    table = analysis.tables["problems"]
+    if len(table):
+        table = table.drop_duplicates(["config_id", "reason"])
+        table = table.sort_values("status", ascending=False, kind="stable")
+        rows = [
+            [_named(analysis, row.config_id), _words(row.status), _words(row.reason)]
+            for row in table.head(MOST_ROWS).itertuples()
+        ]
+        more = f"The first {MOST_ROWS} of {len(table):,}. " * (len(table) > MOST_ROWS)
+        yield Table(
+            "", ["configuration", "status", "why"], rows, f"{more}All are in problems.parquet."
+        )

@@ -1,0 +1,1 @@
+"""Which fits come next, and how they are packed."""

@@ -1,0 +1,61 @@
+"""Rough sizes of a fit, for packing it, placing it and telling the time left."""
+
+import itertools
+
+from orchestrator.data.folds import Folds
+from orchestrator.study.backbones import Backbones
+from orchestrator.sweep.configuration import Configuration, Phase
+from orchestrator.sweep.schedules import SCHEDULES
+
+PROCESS_BYTES = 10**9
+# Weights, gradients, two optimizer moments, and an optimizer's working copies.
+BYTES_PER_LEARNED_WEIGHT = 4 * 7
+STEP_OPERATIONS = 3e6  # a small step's overhead, as arithmetic that would take as long
+
+
+class Costs:
+    def __init__(self, folds: Folds, backbones: Backbones) -> None:
+        self.folds, self.backbones = folds, backbones
+
+    def _images(self, phase: Phase, fold: int) -> int:
+        return len(self.folds.training_rows(fold, early_stopping=bool(phase.early_stopping))[0])
+
+    def epochs(self, configuration: Configuration, fold: int) -> range:
+        """The epochs of the last phase, numbered on from those before it."""
+        *before, own = (
+            SCHEDULES[phase.schedule].epochs(phase.run(self._images(phase, fold)))
+            for phase in configuration.phases
+        )
+        return range(0) if configuration.is_fresh_fusion else range(sum(before), sum(before) + own)
+
+    def head_parameters(self, phase: Phase) -> int:
+        rest = [*phase.head.hidden, len(self.folds.classes)]
+        return sum(
+            (inputs + 1) * outputs
+            for facts in self.backbones.of(phase)
+            for inputs, outputs in itertools.pairwise([facts.width(phase.head.pool), *rest])
+        )
+
+    def learned_parameters(self, configuration: Configuration) -> int:
+        """At most."""
+        own = 0 if configuration.backbone_is_pristine else 1
+        backbone = sum(facts.parameters for facts in self.backbones.of(configuration.last))
+        return self.head_parameters(configuration.last) + own * backbone
+
+    def memory(self, configuration: Configuration, members: int) -> float:
+        phase = configuration.last
+        activations = sum(facts.activations for facts in self.backbones.of(phase))
+        images = min(phase.batch_size, phase.micro_batch or phase.batch_size)
+        kept = images if phase.trainable != "head" else 1
+        weights = members * self.learned_parameters(configuration) * BYTES_PER_LEARNED_WEIGHT
+        return PROCESS_BYTES + weights + 10 * kept * activations
+
+    def work(self, configuration: Configuration, fold: int) -> float:
+        """Arithmetic operations, leaving out what shared views do."""
+        phase = configuration.last
+        passes = {"head": 0 if configuration.backbone_is_pristine else 1, "all": 3}
+        backbone = sum(facts.operations for facts in self.backbones.of(phase))
+        head = self.head_parameters(phase)
+        step = STEP_OPERATIONS + 100 * head
+        image = passes.get(phase.trainable, 1.5) * backbone + 6 * head + step / phase.batch_size
+        return max(1, len(self.epochs(configuration, fold))) * self._images(phase, fold) * image

@@ -1,0 +1,77 @@
+"""Groups fits that read the same inputs into packs, each one Ray Tune trial."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.search.costs import Costs
+from orchestrator.search.planner import Fit
+from orchestrator.search.views import View
+from orchestrator.study.ledger import FitKey
+from orchestrator.sweep.configuration import Phase
+
+MOST_MEMBERS = 128
+MOST_STACKED_WEIGHTS = 4_000_000
+# Members of a stack may differ in these, and in nothing else.
+OWN_SETTINGS = ("optimizer", "momentum", "weight_decay", "lr", "c", "early_stopping")
+
+
+@dataclass
+class Pack:
+    fits: list[Fit]
+    epochs: range
+    views: list[View] = field(default_factory=list)  # one for each branch, if they are shared
+    starts: list[list[str]] = field(default_factory=list)  # each fit's parents' weight files
+    workers: int = 1
+    threads: int = 1
+    resources: dict[str, float] = field(default_factory=dict)  # for each worker
+
+    @property
+    def phase(self) -> Phase:
+        return self.fits[0].configuration.last
+
+    @property
+    def fold(self) -> int:
+        return self.fits[0].fold
+
+
+def _shared_settings(phase: Phase) -> tuple[Any, ...]:
+    shared = (value for key, value in vars(phase).items() if key not in OWN_SETTINGS)
+    return (*shared, bool(phase.early_stopping))
+
+
+def _stacks(fits: list[Fit], width: int) -> list[list[Fit]]:
+    """Sorted, so that members with one optimizer are neighbours and share its step."""
+    fits = sorted(fits, key=lambda fit: [getattr(fit.configuration.last, k) for k in OWN_SETTINGS])
+    count = math.ceil(len(fits) / width)
+    return [fits[len(fits) * i // count : len(fits) * (i + 1) // count] for i in range(count)]
+
+
+def make_packs(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int]) -> list[Pack]:
+    alike: dict[tuple[Any, ...], list[Fit]] = defaultdict(list)
+    for fit in fits:
+        one = fit.configuration
+        shared = _shared_settings(one.last) if one.backbone_is_pristine else one.id
+        alike[costs.epochs(one, fit.fold), setbacks.get(fit.key, 0), fit.fold, shared].append(fit)
+    packs = []
+    for (epochs, failures, *_), members in alike.items():
+        room = MOST_STACKED_WEIGHTS // costs.head_parameters(members[0].configuration.last)
+        width = max(1, min(MOST_MEMBERS, room, len(members)) // 4**failures)
+        if not members[0].configuration.backbone_is_pristine:
+            width = 1
+        packs += [Pack(stack, epochs) for stack in _stacks(members, width)]
+    # The longest go first, so that no device is left with a long pack at the end.
+    return sorted(packs, key=lambda p: -round(math.log2(costs.work(p.fits[0].configuration, 0))))
+
+
+def spread(packs: list[Pack], slots: int) -> list[Pack]:
+    """Halves the widest stacks until every slot has work."""
+    packs = list(packs)
+    while len(packs) < slots and (splittable := [p for p in packs if p.views and p.fits[1:]]):
+        widest = max(splittable, key=lambda pack: len(pack.fits))
+        half = len(widest.fits) // 2
+        packs.append(Pack(widest.fits[half:], widest.epochs, widest.views))
+        widest.fits = widest.fits[:half]
+    return packs

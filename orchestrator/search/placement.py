@@ -1,0 +1,74 @@
+"""How much of the machine or cluster each pack asks for."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from orchestrator.errors import InputError
+from orchestrator.search.costs import Costs
+from orchestrator.search.packing import MOST_STACKED_WEIGHTS, Pack
+from orchestrator.sweep.schema import Resources
+
+LIGHT_GPU_SHARE = 0.25
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+    memory: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    nodes: list[Node]
+    asked: Resources
+
+    def __post_init__(self) -> None:
+        if not self._usable:
+            cpus, gpus = self.asked.cpus or 1, self.asked.gpus or 0
+            raise InputError(
+                f"resources: no node can give a fit {cpus} CPUs and {gpus:g} GPUs. The largest has "
+                f"{max(n.cpus for n in self.nodes)} CPUs and {max(n.gpus for n in self.nodes)} "
+                "GPUs. Lower resources.cpus or resources.gpus, or remove them."
+            )
+        if (room := self.slots(light=False)) < self.asked.workers:
+            raise InputError(
+                f"resources.workers: no node or set of nodes has room for {self.asked.workers} "
+                f"workers, only for {room}. Lower it, or add nodes."
+            )
+
+    @cached_property
+    def _usable(self) -> list[Node]:
+        cpus, gpus = self.asked.cpus or 1, self.asked.gpus or 0
+        able = [node for node in self.nodes if node.cpus >= cpus and node.gpus >= gpus]
+        return [node for node in able if node.gpus and self.asked.gpus != 0] or able
+
+    def gpus(self, *, light: bool) -> float:
+        if self.asked.gpus is not None:
+            return self.asked.gpus
+        return (LIGHT_GPU_SHARE if light else 1) if self._usable[0].gpus else 0
+
+    def slots(self, *, light: bool = True) -> int:
+        """How many workers run at once."""
+        cpus, gpus = self.asked.cpus or 1, self.gpus(light=light)
+        return sum(
+            int(min(n.cpus // cpus, n.gpus / gpus if gpus else n.cpus)) for n in self._usable
+        )
+
+    def assign(self, pack: Pack, costs: Costs, fits_in_sweep: int, crashes: int) -> None:
+        """Memory is reserved through CPUs, since packs that ask for the same can share an actor."""
+        configuration, nodes = pack.fits[0].configuration, self._usable
+        light = bool(pack.views) and costs.head_parameters(pack.phase) <= MOST_STACKED_WEIGHTS
+        gpus, most = self.gpus(light=light), max(node.cpus for node in nodes)
+        # Rounding varies with threads, so they follow the whole sweep and not what is left of it.
+        threads = 1 if light or gpus else sum(node.cpus for node in nodes) // fits_in_sweep
+        if not gpus:
+            share = min(node.memory / node.cpus for node in nodes)
+            threads = max(threads, math.ceil(costs.memory(configuration, len(pack.fits)) / share))
+        pack.threads = self.asked.cpus or min(max(threads, 1), most)
+        pack.workers = 1 if pack.phase.trainable == "head" else self.asked.workers
+        cpus = min(pack.threads * 2**crashes, most)
+        if pack.workers > 1:  # the whole team must fit at once
+            pack.threads = cpus = self.asked.cpus or 1
+        pack.resources = {"CPU": cpus, "GPU": 1 if gpus and crashes else gpus}

@@ -1,0 +1,51 @@
+"""Drops configurations that the leader clearly beats on the first folds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.data.folds import Folds
+from orchestrator.stats.names import METRICS
+from orchestrator.stats.resampling import resample, win_share
+from orchestrator.study.ledger import Ledger, merit
+
+CERTAINTY = 0.99
+FEWEST_PATIENTS = 50
+FEWEST_IN_A_CLASS = 5
+
+
+def can_tell(folds: Folds, count: int) -> bool:
+    """With very few patients, every resample agrees by accident."""
+    seen = (folds.places >= 0) & (folds.places < count)
+    in_class = (set(folds.groups[seen & (folds.labels == k)]) for k in range(len(folds.classes)))
+    enough = len(set(folds.groups[seen])) >= FEWEST_PATIENTS
+    return enough and min(map(len, in_class)) >= FEWEST_IN_A_CLASS
+
+
+def beaten(merits: np.ndarray, samples: np.ndarray) -> tuple[int, dict[int, float]]:
+    """The leader, and those that it beats with the share of resamples in which it does."""
+    leader = int(merits.argmax())
+    shares = win_share(samples[leader], samples)
+    return leader, {int(i): float(shares[i]) for i in np.flatnonzero(shares >= CERTAINTY)}
+
+
+def judge(
+    ledger: Ledger, rivals: Sequence[str], judged: Sequence[str], count: int
+) -> dict[str, Any]:
+    """One round's record. It reads the first `count` folds alone, whatever else has finished."""
+    folds, metric, rivals = ledger.folds, ledger.metric, sorted(rivals)
+    seen = (folds.places >= 0) & (folds.places < count)
+    drawn = resample(folds.groups[seen], folds.places[seen], folds.seed)
+    weights = np.zeros((len(seen), drawn.shape[1]), drawn.dtype)
+    weights[seen] = drawn
+    scores = ledger.scores(rivals, range(count)).overall(metric)[:, 0]
+    samples = METRICS[metric].sign * ledger.scores(rivals, range(count), weights).overall(metric)
+    leader, shares = beaten(np.array([merit(score, metric) for score in scores]), samples)
+    evidence = {"folds": count, "leader": rivals[leader], "leader_score": float(scores[leader])}
+    dropped = {
+        rivals[i]: evidence | {"score": float(scores[i]), "share": share}
+        for i, share in shares.items()
+        if rivals[i] in judged
+    }
+    return {"metric": metric, "folds": count, "judged": list(judged), "dropped": dropped}

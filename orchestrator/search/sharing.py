@@ -1,0 +1,76 @@
+"""Decides which views are computed once for all, within the cache's budget."""
+
+import shutil
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from orchestrator.search.costs import Costs
+from orchestrator.search.packing import Pack
+from orchestrator.search.views import View
+from orchestrator.study.store import Store
+
+
+class Wanted(NamedTuple):
+    view: View
+    epoch: int | None
+    size: int
+
+
+def cached_views(store: Store) -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for name, entry in (store.cache / "views").files().items():
+        sizes[f"views/{name.rpartition('/')[0]}"] += entry.size
+    return sizes
+
+
+def view_budget(store: Store, cache_gb: float) -> float:
+    """Never more than half of the room that the disk has for it."""
+    if not store.root.is_local:
+        return cache_gb * 1e9
+    room = shutil.disk_usage(store.root.uri).free + sum(cached_views(store).values())
+    return min(cache_gb * 1e9, room / 2)
+
+
+def share_views(
+    packs: list[Pack], costs: Costs, budget: float
+) -> tuple[list[Pack], dict[str, Wanted]]:
+    """The packs to run now, and the views to compute first, by folder.
+
+    Packs whose views would fit later wait for another round. Those whose views never fit, or
+    that share them with no other, compute their own.
+    """
+    readers: dict[tuple[object, ...], list[tuple[Pack, list[View]]]] = defaultdict(list)
+    for pack in packs:
+        if pack.fits[0].configuration.backbone_is_pristine:
+            views = [View(facts, pack.phase) for facts in costs.backbones.of(pack.phase)]
+            readers[pack.epochs, *(view.folder(0) for view in views)].append((pack, views))
+    chosen: dict[str, Wanted] = {}
+    waiting = set()
+    for group in readers.values():
+        first, views = group[0]
+        wanted = {
+            view.folder(epoch): Wanted(
+                view, epoch, view.bytes_per_image() * len(costs.folds.labels)
+            )
+            for view in views
+            for epoch in view.epochs(first.epochs)
+        }
+        lone = len(group) == costs.folds.count == 1 and first.phase.augmentation.active
+        if lone or sum(one.size for one in wanted.values()) > budget:
+            continue
+        if sum(one.size for one in (chosen | wanted).values()) > budget:
+            waiting.update(id(pack) for pack, _ in group)
+            continue
+        chosen |= wanted
+        for pack, its_views in group:
+            pack.views = its_views
+    return [pack for pack in packs if id(pack) not in waiting], chosen
+
+
+def make_room(store: Store, wanted: dict[str, Wanted], budget: float) -> None:
+    spare = {name: size for name, size in cached_views(store).items() if name not in wanted}
+    excess = sum(spare.values()) + sum(one.size for one in wanted.values()) - budget
+    for name in sorted(spare, key=lambda name: name.endswith("plain")):
+        if excess > 0:
+            (store.cache / name).delete()
+            excess -= spare[name]

@@ -1,0 +1,213 @@
+"""Classification metrics for many models under many weightings of the images.
+
+A point estimate weighs every image 1, and a bootstrap resample weighs each by how often it was
+drawn, so one piece of code gives both. Overall metrics have the shape [models, weightings], and
+per-class metrics [classes, models, weightings]. NaN means undefined.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from orchestrator.stats.ranking import Ranking, ratio
+
+CALIBRATION_BINS = 10
+SMALLEST_PROBABILITY = 1e-7
+# Models are ranked a few at a time, so that the working arrays stay in the processor's cache.
+WORKING_VALUES = 2_000_000
+
+
+def mean_defined(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    return ratio(np.nansum(values, axis), np.isfinite(values).sum(axis))
+
+
+def calibration_bin(probabilities: np.ndarray) -> np.ndarray:
+    return np.minimum((probabilities * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+
+
+class Fold:
+    """The sums that metrics are made of, over the images that one trained model scored."""
+
+    def __init__(
+        self,
+        labels: np.ndarray,  # [images]
+        probabilities: np.ndarray,  # [models, images, classes]
+        weights: np.ndarray | None = None,  # [images, weightings]
+        specificity: float = 0.9,
+    ) -> None:
+        self.labels = labels
+        self.probabilities = probabilities
+        self.weights = np.ones((len(labels), 1)) if weights is None else weights.astype(np.float32)
+        self.specificity = specificity
+        self.classes = np.arange(probabilities.shape[2])
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        """[..., images] to [..., weightings]"""
+        rows = values.reshape(-1, values.shape[-1]).astype(self.weights.dtype)
+        return (rows @ self.weights).reshape(*values.shape[:-1], -1)
+
+    @cached_property
+    def _predicted(self) -> np.ndarray:
+        return self.probabilities.argmax(2)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """[3, classes, models, weightings]: right, predicted and actual images of each class."""
+        predicted = self._predicted == self.classes[:, None, None]
+        actual = self.labels == self.classes[:, None, None]
+        sums = self._sum(predicted & actual), self._sum(predicted), self._sum(actual)
+        return np.stack(np.broadcast_arrays(*sums))
+
+    @cached_property
+    def log_loss(self) -> np.ndarray:
+        truth = self.probabilities[:, np.arange(len(self.labels)), self.labels]
+        return self._sum(-np.log(np.maximum(truth, SMALLEST_PROBABILITY)))
+
+    @cached_property
+    def brier(self) -> np.ndarray:
+        return self._sum(
+            ((self.probabilities - (self.labels[:, None] == self.classes)) ** 2).sum(2)
+        )
+
+    @cached_property
+    def overconfidence(self) -> np.ndarray:
+        """[bins, models, weightings]"""
+        confidence = self.probabilities.max(2)
+        gap = confidence - (self._predicted == self.labels)
+        bins = np.arange(CALIBRATION_BINS)[:, None, None]
+        return self._sum(gap * (calibration_bin(confidence) == bins))
+
+    def _rank(self, measure: Callable[[Ranking], Sequence[np.ndarray]]) -> np.ndarray:
+        """[measures, classes, models, weightings]"""
+        step = max(1, WORKING_VALUES // self.weights.size)
+        parts = [
+            [
+                measure(
+                    Ranking(self.probabilities[i : i + step, :, k], self.labels == k, self.weights)
+                )
+                for k in self.classes
+            ]
+            for i in range(0, len(self.probabilities), step)
+        ]
+        return np.concatenate(parts, axis=2).swapaxes(0, 1)
+
+    @cached_property
+    def auc(self) -> np.ndarray:
+        return self._rank(lambda ranking: [ranking.auc()])[0]
+
+    @cached_property
+    def precision_and_sensitivity(self) -> np.ndarray:
+        return self._rank(lambda r: [r.average_precision(), r.sensitivity_at(self.specificity)])
+
+
+class Scores:
+    """Metrics over folds. Counts are pooled; rank metrics, which share no scale, are averaged."""
+
+    def __init__(self, folds: Sequence[Fold]) -> None:
+        self.folds = folds
+
+    @classmethod
+    def of(
+        cls,
+        labels: np.ndarray,
+        folds: np.ndarray,
+        probabilities: np.ndarray,
+        weights: np.ndarray | None = None,
+        specificity: float = 0.9,
+    ) -> "Scores":
+        masks = [folds == fold for fold in np.unique(folds)]
+        return cls(
+            [
+                Fold(
+                    labels[m],
+                    probabilities[:, m],
+                    None if weights is None else weights[m],
+                    specificity,
+                )
+                for m in masks
+            ]
+        )
+
+    def overall(self, name: str) -> np.ndarray:
+        return getattr(self, name)()
+
+    def per_class(self, name: str) -> np.ndarray:
+        return getattr(self, f"class_{name}")()
+
+    def _pooled(self, part: str) -> np.ndarray:
+        return np.sum([getattr(fold, part) for fold in self.folds], axis=0, dtype=float)
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return self._pooled("counts")
+
+    @cached_property
+    def _images(self) -> np.ndarray:
+        return np.sum([fold.weights.sum(0, dtype=float) for fold in self.folds], axis=0)
+
+    def class_support(self) -> np.ndarray:
+        return self._counts[2]
+
+    def class_precision(self) -> np.ndarray:
+        right, predicted, _ = self._counts
+        return ratio(right, predicted)
+
+    def class_recall(self) -> np.ndarray:
+        right, _, actual = self._counts
+        return ratio(right, actual)
+
+    def class_specificity(self) -> np.ndarray:
+        right, predicted, actual = self._counts
+        return 1 - ratio(predicted - right, self._images - actual)
+
+    def class_f1(self) -> np.ndarray:
+        right, predicted, actual = self._counts
+        return ratio(2 * right, predicted + actual)
+
+    def class_auc(self) -> np.ndarray:
+        return mean_defined(np.stack([fold.auc for fold in self.folds]))
+
+    def class_average_precision(self) -> np.ndarray:
+        return mean_defined(np.stack([fold.precision_and_sensitivity[0] for fold in self.folds]))
+
+    def class_sensitivity_at_specificity(self) -> np.ndarray:
+        return mean_defined(np.stack([fold.precision_and_sensitivity[1] for fold in self.folds]))
+
+    def _if_several_classes(self, values: np.ndarray) -> np.ndarray:
+        return np.where((self.class_support() > 0).sum(0) > 1, values, np.nan)
+
+    def auc(self) -> np.ndarray:
+        return mean_defined(self.class_auc())
+
+    def accuracy(self) -> np.ndarray:
+        return ratio(self._counts[0].sum(0), self._images)
+
+    def balanced_accuracy(self) -> np.ndarray:
+        return self._if_several_classes(mean_defined(self.class_recall()))
+
+    def macro_f1(self) -> np.ndarray:
+        return self._if_several_classes(mean_defined(self.class_f1()))
+
+    def _agreement_beyond_chance(self) -> tuple[np.ndarray, np.ndarray]:
+        right, predicted, actual = self._counts
+        chance = (predicted * actual).sum(0)
+        return right.sum(0) * self._images - chance, self._images**2 - chance
+
+    def kappa(self) -> np.ndarray:
+        return self._if_several_classes(ratio(*self._agreement_beyond_chance()))
+
+    def mcc(self) -> np.ndarray:
+        spread = self._images**2 - (self._counts[1:] ** 2).sum(1)
+        # A model that always says one class has no correlation with the truth: 0, by convention.
+        value = ratio(self._agreement_beyond_chance()[0], np.sqrt(spread.prod(0)))
+        return self._if_several_classes(np.nan_to_num(value))
+
+    def log_loss(self) -> np.ndarray:
+        return ratio(self._pooled("log_loss"), self._images)
+
+    def brier(self) -> np.ndarray:
+        return ratio(self._pooled("brier"), self._images)
+
+    def calibration_error(self) -> np.ndarray:
+        return ratio(np.abs(self._pooled("overconfidence")).sum(0), self._images)

@@ -1,0 +1,31 @@
+"""The metrics by name. Kept apart from their code, so that a sweep file validates quickly."""
+
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    title: str
+    sign: int = 1  # -1 where lower is better
+
+
+METRICS = {
+    "auc": Metric("AUC"),
+    "accuracy": Metric("accuracy"),
+    "balanced_accuracy": Metric("balanced accuracy"),
+    "macro_f1": Metric("macro F1"),
+    "kappa": Metric("kappa"),
+    "mcc": Metric("MCC"),
+    "log_loss": Metric("log loss", -1),
+    "brier": Metric("Brier score", -1),
+    "calibration_error": Metric("calibration error", -1),
+}
+LEADERBOARD_METRICS = ("auc", "accuracy", "balanced_accuracy", "macro_f1", "kappa")
+CLASS_METRICS = (
+    "precision",
+    "recall",
+    "specificity",
+    "f1",
+    "auc",
+    "average_precision",
+    "sensitivity_at_specificity",
+)

@@ -1,0 +1,11 @@
+"""What each loss makes a class weigh."""
+
+import numpy as np
+
+
+def class_weights(loss: str, counts: np.ndarray, focus: int, c: float) -> np.ndarray:
+    """[2, classes]: the weight of a positive and of a negative, from the training counts."""
+    share = counts / counts.sum()
+    weights = np.stack([1 - share, share]) if loss == "weighted_bce" else np.ones((2, len(counts)))
+    weights[0, focus] *= c
+    return weights

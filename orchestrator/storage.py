@@ -1,0 +1,197 @@
+"""Files on a disk or in object storage, written whole or not at all."""
+
+import errno
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pyarrow import fs
+
+from orchestrator.errors import DamagedFileError, InputError, refuse_secrets
+
+PARTIAL = ".partial"
+SPARE_BYTES = 5 * 10**9
+
+
+class Entry(NamedTuple):
+    size: int
+    modified: int
+
+
+def _unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
+
+
+def _copies_root() -> Path:
+    root = Path(tempfile.gettempdir(), f"cxr-copies-{os.getuid()}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    return root
+
+
+def _make_room(size: int) -> None:
+    """Copies give way, oldest first, before a node's disk runs short."""
+    root = _copies_root()
+    if shutil.disk_usage(root).free < size + SPARE_BYTES:
+        copies = Location.of(root).files()
+        for name in sorted(copies, key=lambda name: copies[name].modified)[: 1 + len(copies) // 4]:
+            (root / name).unlink(missing_ok=True)
+
+
+@cache
+def _bucket(uri: str) -> tuple[fs.FileSystem, str]:
+    try:
+        return fs.FileSystem.from_uri(uri)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot open {uri}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path, or a URI such as s3://bucket/key."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, where: "str | os.PathLike[str] | Location", base: str = ".") -> "Location":
+        text = str(where)
+        if "://" in text:
+            refuse_secrets(text)
+            return cls(text.rstrip("/"))
+        return cls(os.path.normpath(Path(base, Path(text).expanduser()).absolute()))
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0])
+
+    def _resolve(self) -> tuple[fs.FileSystem, str]:
+        if self.is_local:
+            return fs.LocalFileSystem(), self.uri or "/"
+        # Only the bucket is parsed as a URI, so that a key may hold any character.
+        scheme, _, rest = self.uri.partition("://")
+        bucket, slash, key = rest.partition("/")
+        system, root = _bucket(f"{scheme}://{bucket}")
+        return system, f"{root}{slash}{key}"
+
+    def _type(self) -> fs.FileType:
+        system, path = self._resolve()
+        return system.get_file_info(path).type
+
+    def exists(self) -> bool:
+        return self._type() != fs.FileType.NotFound
+
+    def is_folder(self) -> bool:
+        return self._type() == fs.FileType.Directory
+
+    def files(self, *, partial: bool = False) -> dict[str, Entry]:
+        """Every file below this folder, by relative name. Unfinished writes only on request."""
+        system, path = self._resolve()
+        if self.is_local:
+            # pyarrow's listing would pass over dangling links, which users must hear about.
+            walk = os.walk(path, onerror=_unless_missing, followlinks=True)
+            found = system.get_file_info(
+                [f"{at}/{name}" for at, _, names in walk for name in names]
+            )
+        else:
+            found = system.get_file_info(fs.FileSelector(path, True, recursive=True))
+        return {
+            info.path[len(path) + 1 :]: Entry(info.size or 0, info.mtime_ns or 0)
+            for info in sorted(found, key=lambda info: info.path)
+            if info.type != fs.FileType.Directory and info.path.endswith(PARTIAL) == partial
+        }
+
+    def entry(self) -> Entry | None:
+        system, path = self._resolve()
+        info = system.get_file_info(path)
+        return Entry(info.size, info.mtime_ns) if info.is_file else None
+
+    def read(self) -> bytes:
+        system, path = self._resolve()
+        with system.open_input_file(path) as file:
+            return file.read()
+
+    def read_json(self) -> Any:
+        try:
+            return json.loads(self.read())
+        except ValueError:
+            raise DamagedFileError(self) from None
+
+    @contextmanager
+    def writing(self, *, durable: bool = True) -> Iterator[Path]:
+        """Yields a local path to fill. The file appears here once the block has ended well."""
+        folder = Path(self.parent.uri or "/") if self.is_local else Path(tempfile.gettempdir())
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+        try:
+            yield draft
+            if self.is_local:
+                if durable:
+                    with draft.open("r+b") as file:
+                        os.fsync(file.fileno())
+                draft.replace(self.uri)
+            else:
+                # An object appears only when its upload is complete, so no rename is needed.
+                system, path = self._resolve()
+                fs.copy_files(str(draft), path, destination_filesystem=system)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def write(self, content: bytes, *, durable: bool = True) -> None:
+        with self.writing(durable=durable) as draft:
+            draft.write_bytes(content)
+
+    def write_json(self, value: object) -> None:
+        self.write(json.dumps(value, indent=1, allow_nan=False).encode())
+
+    def _copies(self) -> Path:
+        return _copies_root() / self.uri.replace("://", "/").replace("..", "__")
+
+    def local_path(self) -> Path:
+        """A path to map into memory. A remote file is fetched once for each node."""
+        if self.is_local:
+            return Path(self.uri)
+        if (entry := self.entry()) is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.uri)
+        copy = self._copies() / f"{entry.size}-{entry.modified}{Path(self.name).suffix}"
+        if not copy.exists():
+            _make_room(entry.size)
+            system, path = self._resolve()
+            with Location.of(copy).writing(durable=False) as draft:
+                fs.copy_files(path, str(draft), source_filesystem=system)
+        return copy
+
+    def drop_local_copy(self) -> None:
+        """Of this remote file, or of all below this remote folder."""
+        if not self.is_local:
+            shutil.rmtree(self._copies(), ignore_errors=True)
+
+    def delete(self) -> None:
+        system, path = self._resolve()
+        with suppress(FileNotFoundError):
+            if self.is_folder():
+                system.delete_dir(path)
+            else:
+                system.delete_file(path)
+        self.drop_local_copy()

@@ -1,0 +1,61 @@
+"""The starting weights of a study's backbones. They are kept, as every model builds on them."""
+
+from dataclasses import asdict, dataclass
+
+from orchestrator.storage import Location
+from orchestrator.study.store import Store
+from orchestrator.sweep.configuration import Phase
+from orchestrator.text import short_hash
+
+
+@dataclass(frozen=True)
+class BackboneFacts:
+    """One backbone at one image size."""
+
+    name: str
+    file: str  # in backbones/
+    digest: str
+    source_digest: str | None  # of the user's weights file, if there is one
+    fixed_size: bool
+    mean: list[float]
+    std: list[float]
+    channels: int
+    positions: int
+    parameters: int
+    operations: int  # for one image
+    activations: int  # for one image
+
+    def width(self, pool: str) -> int:
+        return self.channels * (self.positions if pool == "flatten" else 1)
+
+
+class Backbones:
+    def __init__(self, store: Store) -> None:
+        self.folder = store.backbones
+        self._facts: dict[tuple[str, bool | str, int], BackboneFacts] = {}
+
+    def facts_file(self, name: str, phase: Phase) -> Location:
+        return self.folder / f"{short_hash([name, phase.pretrained])}-{phase.image_size}.json"
+
+    def get(self, name: str, phase: Phase) -> BackboneFacts:
+        key = name, phase.pretrained, phase.image_size
+        if key not in self._facts:
+            self._facts[key] = BackboneFacts(**self.facts_file(name, phase).read_json())
+        return self._facts[key]
+
+    def of(self, phase: Phase) -> list[BackboneFacts]:
+        return [self.get(name, phase) for name in phase.backbones]
+
+    def has(self, name: str, phase: Phase) -> bool:
+        stored = self.facts_file(name, phase).exists()
+        return stored and (self.folder / self.get(name, phase).file).exists()
+
+    def source_digests(self, name: str, phase: Phase) -> set[str]:
+        """Of the user's weights file, whenever the study has read it."""
+        key = short_hash([name, phase.pretrained])
+        files = (file for file in self.folder.files() if file.startswith(f"{key}-"))
+        return {(self.folder / file).read_json()["source_digest"] for file in files}
+
+    def put(self, phase: Phase, facts: BackboneFacts) -> None:
+        self.facts_file(facts.name, phase).write_json(asdict(facts))
+        self._facts.clear()

@@ -1,0 +1,148 @@
+"""What a study has tried and found so far."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.stats.metrics import Fold, Scores
+from orchestrator.stats.names import METRICS
+from orchestrator.storage import Location
+from orchestrator.study.results import Result, from_parquet, to_parquet
+from orchestrator.study.store import Store
+from orchestrator.sweep.configuration import Configuration
+
+STATES = ("complete", "dropped", "pending", "failed", "diverged")
+
+FitKey = tuple[str, int]
+
+
+def merit(score: float, metric: str) -> float:
+    """Higher is better. Rounded, so that equal scores tie however they were summed."""
+    return -math.inf if math.isnan(score) else round(METRICS[metric].sign * score, 10)
+
+
+class Ledger:
+    def __init__(self, store: Store, metric: str) -> None:
+        self.store = store
+        self.metric = metric
+        self.folds = store.folds
+        self.settings: dict[str, dict[str, Any]] = {}  # every configuration, in order of arrival
+        self.methods: set[str] = set()
+        self.rounds: list[dict[str, Any]] = []
+        self.drops: dict[str, dict[str, Any]] = {}
+        self.failures: dict[FitKey, dict[str, Any]] = {}
+        self._trained: dict[FitKey, list[Result]] = defaultdict(list)
+        self._scores: dict[tuple[str, tuple[int, ...]], float] = {}
+        names = ("configurations", "races", "failures", "results")
+        self._journals = {name: store.journal(name) for name in names}
+        self.refresh()
+
+    def refresh(self) -> None:
+        for batch in self._journals["configurations"].unread_json():
+            self.settings |= batch["settings"]
+            self.methods.add(batch["method"])
+        for decision in self._journals["races"].unread_json():
+            if decision["metric"] == self.metric:
+                self.rounds.append(decision)
+                self.drops |= decision["dropped"]
+        for failure in self._journals["failures"].unread_json():
+            self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
+        self.read_results()
+        self.weight_files = self.store.weights.files()
+
+    def read_results(self, names: list[str] | None = None) -> list[Result]:
+        contents = self._journals["results"].unread(names)
+        new = [r for content in contents for r in from_parquet(content, len(self.folds.classes))]
+        for result in new:
+            trained = self._trained[result.config_id, result.fold]
+            trained.append(result)
+            trained.sort(key=lambda one: one.finished)
+        return new
+
+    def take_damaged(self) -> list[Location]:
+        files = [file for journal in self._journals.values() for file in journal.damaged]
+        for journal in self._journals.values():
+            journal.damaged.clear()
+        return files
+
+    def record(self, journal: str, record: dict[str, Any]) -> None:
+        self._journals[journal].add_json(record)
+        self.refresh()
+
+    def register(self, configurations: Iterable[Configuration], method: str) -> None:
+        if new := {c.id: c.settings for c in configurations if c.id not in self.settings}:
+            self.record("configurations", {"method": method, "settings": new})
+
+    def commit(self, results: Sequence[Result]) -> None:
+        self.read_results([self._journals["results"].add(to_parquet(results))])
+
+    def trainings(self, config_id: str, fold: int) -> list[Result]:
+        """More than one where a fit was trained again for its weights."""
+        return self._trained.get((config_id, fold), [])
+
+    def result(self, config_id: str, fold: int) -> Result | None:
+        """The first result stands, so that the ranking never shifts."""
+        return next(iter(self.trainings(config_id, fold)), None)
+
+    def with_weights(self, config_id: str, fold: int) -> Result | None:
+        trainings = self.trainings(config_id, fold)
+        return next((result for result in trainings if result.weights in self.weight_files), None)
+
+    def results(self, config_id: str) -> list[Result]:
+        found = (self.result(config_id, fold) for fold in range(self.folds.count))
+        return [result for result in found if result]
+
+    def all_trainings(self) -> Iterable[Result]:
+        return (result for results in self._trained.values() for result in results)
+
+    def state(self, config_id: str) -> str:
+        results = self.results(config_id)
+        if any(result.diverged for result in results):
+            return "diverged"
+        if len(results) == self.folds.count:
+            return "complete"
+        if config_id in self.drops:
+            return "dropped"
+        missing = set(range(self.folds.count)) - {result.fold for result in results}
+        return "failed" if any((config_id, f) in self.failures for f in missing) else "pending"
+
+    def scores(
+        self, config_ids: Sequence[str], folds: Iterable[int], weights: np.ndarray | None = None
+    ) -> Scores:
+        """`weights` has a row for every image of the study."""
+        parts = []
+        for fold in folds:
+            rows = self.folds.rows(fold)
+            probabilities = np.stack([self._trained[c, fold][0].validation for c in config_ids])
+            drawn = None if weights is None else weights[rows]
+            parts.append(Fold(self.folds.labels[rows], probabilities, drawn))
+        return Scores(parts)
+
+    def score(self, config_ids: Iterable[str]) -> dict[str, float]:
+        """Each configuration's metric over its finished folds; NaN if it diverged or has none."""
+        keys, unscored = {}, defaultdict(list)
+        for config_id in config_ids:
+            results = self.results(config_id)
+            folds = () if any(r.diverged for r in results) else tuple(r.fold for r in results)
+            keys[config_id] = config_id, folds
+            if folds and keys[config_id] not in self._scores:
+                unscored[folds].append(config_id)
+        for folds, names in unscored.items():
+            values = self.scores(names, folds).overall(self.metric)[:, 0]
+            self._scores |= {(n, folds): float(v) for n, v in zip(names, values, strict=True)}
+        return {config_id: self._scores.get(key, math.nan) for config_id, key in keys.items()}
+
+    def ranked(self, state: str = "complete") -> dict[str, float]:
+        """The configurations in one state that have a score, best first."""
+        scores = self.score(name for name in self.settings if self.state(name) == state)
+        order = sorted(scores, key=lambda name: (-merit(scores[name], self.metric), name))
+        return {name: scores[name] for name in order if not math.isnan(scores[name])}
+
+    def finalists(self, named: Iterable[str] = ()) -> list[str]:
+        """The leader, each backbone's best, and those named: all that held-out sets may score."""
+        ranked = self.ranked()
+        best = {self.settings[name]["backbone"]: name for name in reversed(ranked)}
+        return [name for name in ranked if name in {*best.values(), *named}]

@@ -1,0 +1,60 @@
+"""The result of one fit, and its form in Parquet."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+HISTORY = ("train_loss", "log_loss", "accuracy")
+_ARRAYS = ("validation", "test", "history")
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0, np.float32)
+
+
+@dataclass(frozen=True)
+class Result:
+    config_id: str
+    fold: int
+    diverged: bool
+    validation: np.ndarray = field(default_factory=_nothing)  # [images in the fold, classes]
+    test: np.ndarray = field(default_factory=_nothing)  # [test images, classes]
+    history: np.ndarray = field(default_factory=_nothing)  # [epochs, HISTORY]
+    weights: str | None = None  # a file in weights/, which may have been pruned since
+    measured: dict[str, float] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    finished: float = field(default_factory=time.time)
+
+
+def to_parquet(results: Sequence[Result]) -> bytes:
+    columns = {name: [getattr(r, name) for r in results] for name in Result.__dataclass_fields__}
+    for name in ("measured", "provenance"):
+        columns[name] = [json.dumps(value) for value in columns[name]]
+    for name in _ARRAYS:
+        columns[name] = pa.array([value.ravel() for value in columns[name]], pa.list_(pa.float32()))
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink, use_dictionary=False)
+    return sink.getvalue().to_pybytes()
+
+
+def _split(column: pa.ChunkedArray, width: int) -> list[np.ndarray]:
+    lists = column.chunk(0)
+    values, ends = np.from_dlpack(lists.values), np.from_dlpack(lists.offsets)
+    return [part.reshape(-1, width) for part in np.split(values, ends[1:-1])]
+
+
+def from_parquet(content: bytes, classes: int) -> list[Result]:
+    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    columns = table.drop_columns(list(_ARRAYS)).to_pydict()
+    for name in ("measured", "provenance"):
+        columns[name] = [json.loads(text) for text in columns[name]]
+    for name in _ARRAYS:
+        columns[name] = _split(table[name], len(HISTORY) if name == "history" else classes)
+    rows = zip(*columns.values(), strict=True)
+    return [Result(**dict(zip(columns, row, strict=True))) for row in rows]

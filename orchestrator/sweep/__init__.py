@@ -1,0 +1,1 @@
+"""The sweep file: its schema, presets, configurations and their keys."""

@@ -1,0 +1,37 @@
+"""The installed timm's model names, read from its source because importing it takes seconds."""
+
+import importlib.util
+import re
+from functools import cache
+from pathlib import Path
+
+from orchestrator.errors import suggest
+
+_ARCHITECTURE = re.compile(r"@register_model\s+def (\w+)\(")
+_TAGGED = re.compile(r"""\n +['"](\w+\.[\w.-]+?)\*?['"]\s*:""")
+
+
+@cache
+def known_backbones() -> frozenset[str]:
+    spec = importlib.util.find_spec("timm")
+    assert spec is not None
+    assert spec.origin is not None
+    files = Path(spec.origin).parent.glob("models/*.py")
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+    architectures = set(_ARCHITECTURE.findall(source))
+    tagged = {name for name in _TAGGED.findall(source) if name.split(".")[0] in architectures}
+    return frozenset(architectures | tagged)
+
+
+@cache
+def check_backbone(value: str) -> str:
+    members = [name.strip() for name in value.split("+")]
+    if len(members) > 2 or len(set(members)) < len(members):
+        raise ValueError(f"'{value}' must be one backbone, or two different ones joined by '+'.")
+    for name in members:
+        if name not in known_backbones():
+            # Comparing with the names that start alike keeps this fast.
+            alike = [known for known in known_backbones() if known[:2] == name[:2].lower()]
+            hint = suggest(name, sorted(alike if len(alike) > 12 else known_backbones()))
+            raise ValueError(f"'{name}' is not a timm backbone. {hint}")
+    return "+".join(members)

@@ -1,0 +1,172 @@
+"""One value for every training setting, and what it builds on."""
+
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from orchestrator.errors import InputError, suggest
+from orchestrator.sweep.backbone_names import check_backbone
+from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS, OPTIMIZERS
+from orchestrator.sweep.fields import Integer, Number, Section, named, one_of, validate
+from orchestrator.sweep.schedules import SCHEDULES, Run
+from orchestrator.text import short_hash
+
+Share = Annotated[Number, Field(ge=0, lt=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Count = Annotated[Integer, Field(ge=0, le=1_000_000)]
+FIXED_ACROSS_PHASES = ("backbone", "head", "pretrained")
+
+
+def _trainable(value: object) -> str | int:
+    names = ("head", "last_stage", "all")
+    if isinstance(value, str) and value in names:
+        return value
+    if type(value) is int and value >= 0:
+        return value or "head"
+    raise ValueError(f"'{value}' is not a number of layers or a name. {suggest(value, names)}")
+
+
+class Head(Section):
+    pool: Annotated[str, one_of(("avg", "max", "flatten"))] = "avg"
+    hidden: Annotated[
+        tuple[Annotated[Integer, Field(ge=1, le=65_536)], ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
+    ] = ()
+    batch_norm: bool = False
+    dropout: Share = 0.0
+    zero_init: bool = False
+
+
+class Augmentation(Section):
+    rotate: Annotated[Number, Field(ge=0, le=180)] = 0.0
+    shift_x: Share = 0.0
+    shift_y: Share = 0.0
+    zoom: Share = 0.0
+    shear: Annotated[Number, Field(ge=0, lt=90)] = 0.0
+    flip_x: bool = False
+    flip_y: bool = False
+
+    @property
+    def active(self) -> bool:
+        return any(vars(self).values())
+
+
+class Phase(Section):
+    """The settings of one stretch of training."""
+
+    backbone: Annotated[str, AfterValidator(check_backbone)] = "resnet18.a1_in1k"
+    optimizer: Annotated[str, one_of(OPTIMIZERS)] = "adam"
+    lr: Positive = 1e-3
+    batch_size: Annotated[Count, Field(ge=1)] = 32
+    c: Positive = 1.0
+    loss: Annotated[str, one_of(("weighted_bce", "cross_entropy"))] = "weighted_bce"
+    head: Annotated[Head, named(HEADS)] = Head()
+    trainable: Annotated[Any, PlainValidator(_trainable)] = "head"
+    image_size: Annotated[Integer, Field(ge=16, le=4096)] = 224
+    normalize: Annotated[str, one_of(("backbone", "unit", "per_image"))] = "backbone"
+    augmentation: Annotated[Augmentation, named(AUGMENTATIONS)] = Augmentation()
+    schedule: Annotated[str, one_of(SCHEDULES)] = "constant"
+    epochs: Annotated[Count, Field(ge=1)] = 10
+    pretrained: Annotated[bool | str, Field(union_mode="left_to_right")] = True
+    precision: Annotated[str, one_of(("auto", "fp32"))] = "auto"
+    momentum: Share = 0.9
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.0
+    micro_batch: Count = 0
+    early_stopping: Count = 0
+
+    @property
+    def backbones(self) -> list[str]:
+        return self.backbone.split("+")
+
+    def run(self, images: int) -> Run:
+        return Run(images, self.batch_size, self.epochs)
+
+    @model_validator(mode="after")
+    def _batch_norm_needs_two_images(self) -> Self:
+        if self.head.batch_norm and self.batch_size == 1:
+            raise ValueError("head.batch_norm needs a batch_size of 2 or more.")
+        return self
+
+    @model_validator(mode="after")
+    def _one_file_fits_one_backbone(self) -> Self:
+        if "+" in self.backbone and isinstance(self.pretrained, str):
+            raise ValueError("a fusion cannot share one weights file. Set pretrained: true.")
+        return self
+
+
+class _Scale(Section):
+    lr_scale: Positive
+
+
+def _parent_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
+    then, members = settings["then"], settings["backbone"].split("+")
+    if len(members) > 1 and len(then) <= 1:
+        return [settings | {"backbone": name, "then": []} for name in members]
+    return [settings | {"then": then[:-1]}] if then else []
+
+
+def lineage_ids(settings: dict[str, Any]) -> list[list[str]]:
+    """The ids behind stored settings, phase by phase. Nothing is validated again."""
+    parents = _parent_settings(settings)
+    earlier = lineage_ids(parents[0])[:-1] if parents else []
+    return [
+        ids for ids in (*earlier, list(map(short_hash, parents)), [short_hash(settings)]) if ids
+    ]
+
+
+class Configuration:
+    """A first phase and the overrides of each later one, validated and in canonical form."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        first = {key: value for key, value in settings.items() if key != "then"}
+        self.phases = [validate(Phase, first, "training")]
+        later = settings.get("then") or []
+        if not isinstance(later, list) or not all(isinstance(phase, dict) for phase in later):
+            raise InputError("training.then: must be a list of phases, such as [{trainable: all}].")
+        then = [self._add_phase(changes, f"training.then.{i}") for i, changes in enumerate(later)]
+        self.settings: dict[str, Any] = {**self.phases[0].model_dump(mode="json"), "then": then}
+        self.id = short_hash(self.settings)
+
+    def _add_phase(self, changes: dict[str, Any], where: str) -> dict[str, Any]:
+        before = self.phases[-1]
+        changes = dict(changes)
+        allowed = [
+            key for key in (*Phase.model_fields, "lr_scale") if key not in FIXED_ACROSS_PHASES
+        ]
+        for key in changes:
+            if key in FIXED_ACROSS_PHASES:
+                raise InputError(f"{where}.{key}: cannot change between phases. Remove it.")
+            if key not in allowed:
+                raise InputError(f"{where}: unknown key '{key}'. {suggest(key, allowed)}")
+        scale = validate(_Scale, {"lr_scale": changes.pop("lr_scale", 1.0)}, where).lr_scale
+        phase = validate(Phase, before.model_dump() | changes, where)
+        if phase.head.pool == "flatten" and phase.image_size != before.image_size:
+            raise InputError(f"{where}.image_size: cannot change under `pool: flatten`. Remove it.")
+        self.phases.append(phase.model_copy(update={"lr": phase.lr * scale}))
+        written = phase.model_dump(mode="json", include=set(changes))
+        return written | {"lr_scale": scale}
+
+    @property
+    def last(self) -> Phase:
+        """The phase that this configuration's own fits train. Its parents train the others."""
+        return self.phases[-1]
+
+    @property
+    def is_fresh_fusion(self) -> bool:
+        """Two trained members, joined and not trained further."""
+        return len(self.phases) == 1 and len(self.last.backbones) > 1
+
+    @property
+    def backbone_is_pristine(self) -> bool:
+        return all(phase.trainable == "head" for phase in self.phases)
+
+    @cached_property
+    def parents(self) -> list["Configuration"]:
+        """The configurations whose weights this one starts from, fold by fold."""
+        return [Configuration(settings) for settings in _parent_settings(self.settings)]
+
+    @property
+    def lineage(self) -> list["Configuration"]:
+        """Every ancestor, earliest first, and then this configuration."""
+        return [*(older for parent in self.parents for older in parent.lineage), self]

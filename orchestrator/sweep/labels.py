@@ -1,0 +1,73 @@
+"""Settings as table columns and as short text."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS
+from orchestrator.sweep.configuration import Augmentation, Head
+
+
+def show(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {show(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(show, value)) + "]"
+    return str(value)
+
+
+@cache
+def _named(key: str) -> dict[str, dict[str, Any]]:
+    section, table = (Head, HEADS) if key == "head" else (Augmentation, AUGMENTATIONS)
+    return {name: section.model_validate(v).model_dump(mode="json") for name, v in table.items()}
+
+
+def _cell(key: str, value: Any) -> Any:
+    if key not in ("head", "augmentation"):
+        return value
+    names = _named(key)
+    defaults = next(iter(names.values()))
+    changed = {part: item for part, item in value.items() if item != defaults[part]}
+    return next((name for name, known in names.items() if known == value), None) or show(changed)
+
+
+def columns(settings: dict[str, Any]) -> dict[str, Any]:
+    """One cell for each training key, and for each key inside a head, augmentation or phase."""
+    row = {key: _cell(key, value) for key, value in settings.items()}
+    phases = [
+        {key: _cell(key, value) for key, value in phase.items() if (key, value) != ("lr_scale", 1)}
+        for phase in settings["then"]
+    ]
+    row["then"] = show(phases)
+    for key in ("head", "augmentation"):
+        for part, value in settings[key].items():
+            row[f"{key}.{part}"] = show(value) if isinstance(value, list) else value
+    for index, phase in enumerate(settings["then"]):
+        row |= {f"then.{index}.{key}": _cell(key, value) for key, value in phase.items()}
+    return row
+
+
+def varying(rows: Iterable[dict[str, Any]]) -> list[str]:
+    """The columns that tell configurations apart, without saying anything twice."""
+    table = list(rows)
+    keys = dict.fromkeys(key for row in table for key in row)
+    axes = [key for key in keys if len({row.get(key) for row in table}) > 1]
+    for whole in ("head", "augmentation", "then"):
+        parts = [key for key in axes if key.startswith(f"{whole}.")]
+        named = whole != "then" and not any(row.get(whole, "").startswith("{") for row in table)
+        redundant = parts if named or not parts else [whole]
+        axes = [key for key in axes if key not in redundant]
+    return axes
+
+
+def describe(row: dict[str, Any], axes: list[str]) -> str:
+    """Such as 'resnet18.a1_in1k, adam, lr 0.001'."""
+    return ", ".join(
+        row[key] if key in ("backbone", "optimizer") else f"{key} {show(row[key])}"
+        for key in axes or ["backbone"]
+        if row.get(key) is not None
+    )

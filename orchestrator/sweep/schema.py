@@ -1,0 +1,155 @@
+"""The sections of a sweep file other than `training`, and the sweep as a whole."""
+
+import re
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from orchestrator.stats.names import METRICS
+from orchestrator.sweep.configuration import Configuration, Count, Positive
+from orchestrator.sweep.fields import Integer, Number, Section, Texts, one_of, validate
+from orchestrator.sweep.space import MAX_CONFIGURATIONS, Space
+
+Fraction = Annotated[Number, Field(gt=0, lt=1)]
+Trials = Annotated[Integer, Field(ge=1, le=MAX_CONFIGURATIONS)]
+StopOrSkip = Annotated[str, one_of(("stop", "skip"))]
+
+
+def _pattern(value: str) -> str:
+    try:
+        re.compile(value)
+    except re.error as error:
+        raise ValueError(f"'{value}' is not a regular expression: {error}.") from None
+    return value
+
+
+def _test_share(value: object) -> float | str:
+    if value == "given":
+        return "given"
+    if isinstance(value, int | float) and 0 <= value < 1:
+        return float(value)
+    raise ValueError(f"must be `given` or a share from 0 up to 1, such as 0.2, not {value!r}.")
+
+
+def _classes(value: object) -> object:
+    return {str(name): name for name in value} if isinstance(value, list) else value
+
+
+class Columns(Section):
+    image: str | None = None
+    label: Texts = ()
+    split: str | None = None
+
+
+class Source(Section):
+    path: str | None = None
+    name: str | None = None
+    root: str | None = None
+    patient: str = "auto"
+    columns: Columns = Columns()
+    where: dict[str, Texts] = Field(default_factory=dict)
+    split: Annotated[str, one_of(("train", "validation", "test"))] | None = None
+    label: str | None = None
+    label_pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+
+
+class Data(Source):
+    sources: tuple[Source, ...] = ()
+    classes: Annotated[dict[str, Texts], BeforeValidator(_classes)] = Field(default_factory=dict)
+    focus: str | None = None
+    unreadable: StopOrSkip = "stop"
+    ambiguous: StopOrSkip = "stop"
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_source(self) -> Self:
+        if self.sources and (beside := self.model_fields_set & Source.model_fields.keys()):
+            raise ValueError(f"`{min(beside)}` cannot stand beside `sources`. Move it into one.")
+        return self
+
+    @model_validator(mode="after")
+    def _label_has_one_class(self) -> Self:
+        labels = [name for names in self.classes.values() for name in {n.casefold() for n in names}]
+        if twice := sorted({label for label in labels if labels.count(label) > 1}):
+            raise ValueError(f"classes puts '{twice[0]}' in two classes. Keep it in one.")
+        return self
+
+
+class Validation(Section):
+    folds: Annotated[Integer, Field(ge=1, le=100)] = 5
+    share: Fraction = 0.2
+    test: Annotated[Any, PlainValidator(_test_share)] = 0.0
+    seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
+
+
+class Search(Section):
+    method: Annotated[str, one_of(("grid", "random", "tpe"))] = "grid"
+    metric: Annotated[str, one_of(METRICS)] = "auc"
+    race: bool = False
+    trials: Trials | None = None
+    minutes: Positive | None = None
+    batch: Trials | None = None
+    seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
+
+    @model_validator(mode="after")
+    def _has_a_budget(self) -> Self:
+        budget = self.trials or self.minutes
+        if self.method != "grid" and not budget:
+            raise ValueError(f"method {self.method} needs a budget. Set `trials` or `minutes`.")
+        if self.method == "grid" and budget:
+            raise ValueError("a grid has no budget. Set `method` to random or tpe, or remove it.")
+        return self
+
+
+class Resources(Section):
+    cpus: Annotated[Count, Field(ge=1)] | None = None
+    gpus: Annotated[Number, Field(ge=0)] | None = None
+    workers: Annotated[Count, Field(ge=1)] = 1
+    cache_gb: Annotated[Number, Field(ge=0)] = 20.0
+    keep: Count = 3
+
+    @model_validator(mode="after")
+    def _gpus_can_be_shared_out(self) -> Self:
+        if self.gpus and (self.gpus > 1 or (self.workers > 1 and self.gpus < 1)):
+            raise ValueError(
+                "`gpus` is one worker's share, at most 1. For N GPUs set `workers: N`."
+            )
+        return self
+
+
+class Report(Section):
+    subgroups: Texts = ()
+    specificity: Fraction = 0.9
+    configurations: Texts = ()
+
+
+class _Sections(Section):
+    data: Data = Data()
+    validation: Validation = Validation()
+    training: Any = None
+    search: Search = Search()
+    resources: Resources = Resources()
+    report: Report = Report()
+
+
+class Sweep:
+    """A validated sweep. `written` is what the user gave; its paths are relative to `base`."""
+
+    def __init__(self, written: dict[str, Any], base: str) -> None:
+        sections = validate(_Sections, written)
+        self.written = written
+        self.base = base
+        self.data = sections.data
+        self.validation = sections.validation
+        self.search = sections.search
+        self.resources = sections.resources
+        self.report = sections.report
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.written.get("training"))
+
+    @property
+    def known_configurations(self) -> list[Configuration]:
+        """The grid, or for an adaptive search, enough to show each value of each axis."""
+        return self.space.grid if self.search.method == "grid" else self.space.examples

@@ -1,0 +1,4 @@
+"""Backbones, heads, losses and the loop. Nothing here needs Ray or a study."""
+
+# Raise this whenever a change makes the same settings give other predictions.
+TRAINING_VERSION = 1

@@ -1,0 +1,169 @@
+"""Any timm model as a function from images to features."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+from orchestrator.errors import InputError
+from orchestrator.sweep.configuration import Phase
+from orchestrator.training.hardware import DTYPES, inference_batch, resolve_precision
+from orchestrator.training.winograd import use_winograd
+
+
+@contextmanager
+def watching(modules: Iterable[nn.Module], see: Callable[[nn.Module, Any], None]) -> Iterator[None]:
+    """Calls `see(module, output)` whenever one of the modules has run."""
+    hooks = [
+        m.register_forward_hook(lambda module, _, output: see(module, output)) for m in modules
+    ]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _has_weights(module: nn.Module) -> bool:
+    return any(True for _ in module.parameters(recurse=False))
+
+
+def _create(name: str, image_size: int, weights: bool | str) -> Any:
+    options: dict[str, Any] = {"num_classes": 0, "pretrained": bool(weights)}
+    defaults = timm.get_pretrained_cfg(name)
+    if defaults and defaults.fixed_input_size:
+        options["img_size"] = image_size
+    if isinstance(weights, str):
+        options["pretrained_cfg_overlay"] = {
+            "file": weights,
+            "custom_load": weights.endswith("npz"),
+        }
+    return timm.create_model(name, **options)
+
+
+class Backbone(nn.Module):
+    """Frozen, and set to average its map, until `configure` says otherwise."""
+
+    def __init__(self, name: str, image_size: int, weights: bool | str = False) -> None:
+        super().__init__()
+        self.net = _create(name, image_size, weights)
+        self.image_size = image_size
+        self.pool, self.normalize, self.precision = "avg", "backbone", "fp32"
+        self.learning: list[nn.Module] = []
+        self.mean: torch.Tensor
+        self.std: torch.Tensor
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(self.net.pretrained_cfg[key]).view(3, 1, 1))
+        self.requires_grad_(False).eval()
+        try:
+            self._probe()
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(
+                f"training.image_size: {name} cannot take images of {image_size} pixels "
+                f"({str(error).splitlines()[0]}). Use a larger size, such as 224."
+            ) from None
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if torch.backends.cpu.get_cpu_capability() == "AVX2":
+            use_winograd(self.net)
+
+    def _probe(self) -> None:
+        """Measures one pass, and removes the parts of the old classifier that it never reaches."""
+        self.operations = self.activations = 0
+        reached = set()
+
+        def see(module: nn.Module, output: Any) -> None:
+            reached.add(module)
+            weight = getattr(module, "weight", None)
+            if isinstance(weight, torch.Tensor) and isinstance(output, torch.Tensor):
+                self.activations += output.numel()
+                self.operations += 2 * output.numel() * weight[0].numel()
+
+        with watching(self.net.modules(), see):
+            output = self.net.forward_features(torch.zeros(1, 3, self.image_size, self.image_size))
+            self.channels = self.pooled(output).shape[1]
+        self.positions = self.as_map(output)[0, 0].numel()
+        for name, child in list(self.net.named_children()):
+            if reached.isdisjoint(child.modules()) and any(map(_has_weights, child.modules())):
+                setattr(self.net, name, nn.Identity())
+
+    def as_map(self, output: torch.Tensor) -> torch.Tensor:
+        """[images, channels, height, width], whichever layout the model has."""
+        if output.ndim == 3:  # tokens, of which the first few are not patches
+            side = math.isqrt(output.shape[1] - getattr(self.net, "num_prefix_tokens", 0))
+            return output[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        channels_last = getattr(self.net, "output_fmt", None) == "NHWC"
+        return output.permute(0, 3, 1, 2) if channels_last else output
+
+    def pooled(self, output: torch.Tensor) -> torch.Tensor:
+        if self.pool == "flatten":
+            return self.as_map(output).flatten(1)
+        if self.pool == "max":
+            return self.as_map(output).amax((2, 3))
+        # Hidden layers of the old classifier, such as VGG's, are no part of the backbone.
+        if self.net.head_hidden_size != self.net.num_features:
+            return self.as_map(output).mean((2, 3))
+        return self.net.forward_head(output, pre_logits=True)
+
+    def stages(self) -> list[nn.Module]:
+        return [self.net.get_submodule(stage["module"]) for stage in self.net.feature_info]
+
+    def _layers(self, trainable: str | int) -> list[nn.Module]:
+        modules = list(self.net.modules())
+        if trainable == "head":
+            return []
+        if isinstance(trainable, int):
+            return [module for module in modules if _has_weights(module)][-trainable:]
+        if trainable == "last_stage":
+            for stage in reversed(self.stages()[:-1]):
+                after = modules[modules.index(list(stage.modules())[-1]) + 1 :]
+                if any(map(_has_weights, after)):
+                    return after
+        return modules
+
+    def configure(self, phase: Phase) -> "Backbone":
+        self.pool, self.normalize, self.precision = (
+            phase.head.pool,
+            phase.normalize,
+            phase.precision,
+        )
+        self.learning = self._layers(phase.trainable)
+        self.requires_grad_(False)
+        for module in self.learning:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(True)
+        return self
+
+    def train(self, mode: bool = True) -> "Backbone":
+        """Frozen layers stay in evaluation mode, and so keep their batch-norm statistics."""
+        super().train(False)
+        for module in self.learning:
+            module.training = mode
+        return self
+
+    def learning_names(self) -> set[str]:
+        """The weights and statistics that training changes."""
+        learning = set(self.learning)
+        owners = {name for name, module in self.named_modules() if module in learning}
+        return {name for name in self.state_dict() if name.rpartition(".")[0] in owners}
+
+    def output(self, images: torch.Tensor) -> torch.Tensor:
+        """`images` is float [images, 1 or 3, size, size], from 0 to 1."""
+        if self.normalize == "backbone":
+            images = (images - self.mean) / self.std
+        elif self.normalize == "per_image":
+            std, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
+            images = (images - mean) / (std + 1e-6)
+        images = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        return self.net.forward_features(images)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """float32 [images, features]"""
+        precision = resolve_precision(self.precision, images.device)
+        alone = not (self.learning and torch.is_grad_enabled())
+        parts = images.split(inference_batch(self.image_size, images.device)) if alone else [images]
+        with torch.autocast(images.device.type, DTYPES[precision], enabled=precision != "fp32"):
+            return torch.cat([self.pooled(self.output(part)) for part in parts]).float()

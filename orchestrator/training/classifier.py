@@ -1,0 +1,106 @@
+"""A model: one branch of backbone and heads, or two whose logits add up."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from orchestrator.sweep.configuration import Head
+from orchestrator.training.draws import Step
+from orchestrator.training.heads import HeadStack
+
+if TYPE_CHECKING:
+    from orchestrator.training.backbone import Backbone
+
+State = dict[str, np.ndarray]
+
+
+class Trunk(NamedTuple):
+    """A branch's backbone. It can be left out where the features are computed already."""
+
+    channels: int
+    width: int
+    backbone: "Backbone | None" = None
+
+
+class Branch(nn.Module):
+    def __init__(self, trunk: Trunk, head: Head, members: int, classes: int) -> None:
+        super().__init__()
+        self.backbone = trunk.backbone
+        self.head = HeadStack(head, members, trunk.channels, trunk.width, classes)
+
+    def forward(self, inputs: torch.Tensor, step: Step | None) -> torch.Tensor:
+        """`inputs` holds features, or images for the backbone."""
+        if inputs.ndim == 4:
+            assert self.backbone is not None
+            inputs = self.backbone(inputs)
+        return self.head(inputs, step)
+
+
+class Classifier(nn.Module):
+    """Its members share the backbone, so there is one member wherever the backbone learns."""
+
+    def __init__(self, trunks: Sequence[Trunk], head: Head, members: int, classes: int) -> None:
+        super().__init__()
+        self.members, self.classes = members, classes
+        self.parts = [Branch(trunk, head, members, classes) for trunk in trunks]
+        self.branches = nn.ModuleList(self.parts)
+        # What differs from the backbones' starting weights, and so must be stored.
+        self._own = {name for name in self.state_dict() if name.split(".")[2] == "head"}
+        for index, trunk in enumerate(trunks):
+            names = trunk.backbone.learning_names() if trunk.backbone else ()
+            self._own.update(f"branches.{index}.backbone.{name}" for name in names)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parts[0].head.parameters()).device
+
+    def initialise(self, seed: int, fold: int) -> None:
+        for branch in self.parts:
+            branch.head.initialise(seed, fold)
+
+    def forward(self, inputs: Sequence[torch.Tensor], step: Step | None = None) -> torch.Tensor:
+        """Logits [images, members, classes]"""
+        first, *rest = (branch(x, step) for branch, x in zip(self.parts, inputs, strict=True))
+        return sum(rest, first)
+
+    def own_tensors(self) -> dict[str, torch.Tensor]:
+        return {name: tensor for name, tensor in self.state_dict().items() if name in self._own}
+
+    def statistics(self) -> list[torch.Tensor]:
+        """The batch-norm statistics that training keeps up."""
+        learning = (module for module in self.modules() if module.training)
+        buffers = (pair for module in learning for pair in module.named_buffers(recurse=False))
+        return [buffer for name, buffer in buffers if name.startswith("running_")]
+
+    def member_tensors(
+        self, member: int, tensors: Mapping[str, torch.Tensor] | None = None
+    ) -> dict[str, torch.Tensor]:
+        """Views of one member's share of `tensors`, by default the model's own."""
+        return {
+            name: tensor[member] if name.split(".")[2] == "head" else tensor
+            for name, tensor in (tensors or self.own_tensors()).items()
+        }
+
+    def member_state(self, member: int) -> State:
+        return {name: tensor.cpu().numpy() for name, tensor in self.member_tensors(member).items()}
+
+    def load_member(self, member: int, state: State) -> None:
+        self._own.update(state)
+        for name, tensor in self.member_tensors(member).items():
+            if name in state:
+                tensor.copy_(torch.from_numpy(state[name]))
+
+
+def fuse(states: Sequence[State], head: Head) -> State:
+    """Joins trained models as branches of one, whose logits are the mean of theirs."""
+    output = f"head.layers.{len(head.hidden)}."
+    fused = {}
+    for index, state in enumerate(states):
+        for full_name, array in state.items():
+            name = full_name.removeprefix("branches.0.")
+            share = array / len(states) if name.startswith(output) else array
+            fused[f"branches.{index}.{name}"] = share
+    return fused

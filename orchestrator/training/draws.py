@@ -1,0 +1,58 @@
+"""Every random draw, as a function of the data and never of the trial that makes it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+_AUGMENTATION, _ORDER, _WEIGHTS, _DROPOUT, _BACKBONE = range(10, 15)
+AUGMENTATION_DRAWS = 7
+
+
+def _seed(*key: int) -> int:
+    return int(np.random.SeedSequence(key).generate_state(1)[0])
+
+
+@lru_cache(maxsize=8)
+def _epoch_draws(seed: int, epoch: int, images: int) -> np.ndarray:
+    return np.random.default_rng([seed, _AUGMENTATION, epoch]).uniform(
+        -1, 1, (images, AUGMENTATION_DRAWS)
+    )
+
+
+def augmentation_draws(seed: int, epoch: int, rows: np.ndarray) -> np.ndarray:
+    """[rows, draws] between -1 and 1. A longer table starts with the shorter one."""
+    return _epoch_draws(seed, epoch, max(4096, 1 << int(rows.max()).bit_length()))[rows]
+
+
+def batch_order(seed: int, fold: int, epoch: int, rows: np.ndarray) -> np.ndarray:
+    return np.random.default_rng([seed, _ORDER, fold, epoch]).permutation(rows)
+
+
+def initial_weights(seed: int, fold: int, layer: int, outputs: int, inputs: int) -> torch.Tensor:
+    """[outputs, inputs], spread as torch.nn.Linear spreads them."""
+    generator = torch.Generator().manual_seed(_seed(seed, _WEIGHTS, fold, layer, outputs, inputs))
+    return torch.empty(outputs, inputs).uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
+
+
+def backbone_seed(seed: int, fold: int, epoch: int) -> int:
+    """For backbones that draw for themselves, as with stochastic depth."""
+    return _seed(seed, _BACKBONE, fold, epoch)
+
+
+class Step(NamedTuple):
+    """Some rows of one optimizer step's batch."""
+
+    seed: int
+    fold: int
+    epoch: int
+    number: int
+    batch: int
+    part: slice
+
+    def dropout_noise(self, layer: int, width: int) -> torch.Tensor:
+        """[rows, width]. Drawn for the whole batch, so that splitting it changes nothing."""
+        key = self.seed, _DROPOUT, self.fold, self.epoch, self.number, layer, width
+        generator = torch.Generator().manual_seed(_seed(*key))
+        return torch.rand(self.batch, width, generator=generator)[self.part]

@@ -1,0 +1,54 @@
+"""Grad-CAM (Selvaraju et al., 2017) and intermediate feature maps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from orchestrator.training.backbone import Backbone, watching
+from orchestrator.training.classifier import Branch, Classifier
+
+MOST_STAGES = 5
+
+
+def _branch_map(branch: Branch, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    backbone = branch.backbone
+    assert backbone is not None
+    earlier: list[torch.Tensor] = []
+    # Asking for the images' gradient makes a frozen backbone record its graph.
+    with watching(backbone.stages()[-2:-1], lambda _, output: earlier.append(output)):
+        output = backbone.output(images.clone().requires_grad_())
+    # A transformer's head may read its class token alone, so its last patches have no gradient.
+    layer = earlier[0] if output.ndim == 3 and earlier else output
+    logits = branch.head(backbone.pooled(output)).sum(1)
+    (gradient,) = torch.autograd.grad(logits.gather(1, targets[:, None]).sum(), layer)
+    weights = backbone.as_map(gradient).mean((2, 3), keepdim=True)
+    heat = (weights * backbone.as_map(layer.detach())).sum(1, keepdim=True).relu()
+    return functional.interpolate(heat, images.shape[2:], mode="bilinear")[:, 0]
+
+
+@torch.enable_grad()
+def grad_cam(models: Sequence[Classifier], images: torch.Tensor, targets: np.ndarray) -> np.ndarray:
+    """[images, size, size] from 0 to 1, summed over folds and over the branches of a fusion."""
+    wanted = torch.as_tensor(targets, device=images.device)
+    maps = [
+        _branch_map(branch, images, wanted) for model in models for branch in model.eval().parts
+    ]
+    heat = torch.stack(maps).sum(0)
+    heat -= heat.amin((1, 2), keepdim=True)
+    return (heat / (heat.amax((1, 2), keepdim=True) + 1e-12)).cpu().numpy()
+
+
+@torch.no_grad()
+def feature_maps(backbone: Backbone, image: torch.Tensor, channels: int) -> list[np.ndarray]:
+    """For a few stages from first to last, the channels that vary most: [channels, h, w]."""
+    stages = backbone.stages()
+    chosen = np.unique(np.linspace(0, len(stages) - 1, MOST_STAGES).round().astype(int))
+    maps: list[torch.Tensor] = []
+    with watching(
+        [stages[i] for i in chosen], lambda _, out: maps.append(backbone.as_map(out)[0].clone())
+    ):
+        backbone.output(image[None])
+    order = [m.flatten(1).var(1, correction=0).argsort(descending=True) for m in maps]
+    return [m[best[:channels]].cpu().numpy() for m, best in zip(maps, order, strict=True)]

@@ -1,0 +1,52 @@
+"""What differs between a CPU and a GPU, in one place."""
+
+import ctypes
+import platform
+from functools import cache
+
+import numpy as np
+import torch
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+@cache
+def resolve_precision(wanted: str, device: torch.device) -> str:
+    if wanted == "fp32":
+        return wanted
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # A CPU without these instructions emulates bf16, many times more slowly than fp32.
+    features = torch.cpu.get_capabilities()
+    return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
+
+
+def inference_batch(image_size: int, device: torch.device) -> int:
+    """A CPU is fastest while a batch's activations stay in its cache."""
+    images_at_224 = (
+        128 if device.type == "cuda" else 4 if resolve_precision("auto", device) == "fp32" else 16
+    )
+    return max(1, images_at_224 * 224**2 // image_size**2)
+
+
+def to_device(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A pinned copy does not wait for the GPU, so the next batch is read while this one runs."""
+    tensor = torch.as_tensor(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+@cache
+def keep_freed_memory() -> None:
+    """By default glibc hands each activation back to the kernel, and faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)

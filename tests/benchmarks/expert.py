@@ -1,0 +1,170 @@
+"""The baseline: the script that an expert would write on Ray Tune for one of our sweep files.
+
+One trial per configuration on reused actors, images decoded once, bf16 where the hardware has it,
+channels-last, fused optimizers, and frozen features computed once when nothing is augmented.
+It borrows only Ray's private start-up from the product.
+
+    python tests/benchmarks/expert.py SWEEP [training-key=VALUE ...]
+"""
+
+import copy
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import torch.nn.functional as F
+import yaml
+from PIL import Image
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold
+
+from orchestrator.execution.privacy import private_ray
+
+CUDA = torch.cuda.is_available()
+DEVICE = "cuda" if CUDA else "cpu"
+BF16 = CUDA or any(torch.cpu.get_capabilities().get(f) for f in ("avx512_bf16", "amx_bf16"))
+
+
+def make_optimizer(name, parameters, lr):
+    if name == "sgd":
+        return torch.optim.SGD(parameters, lr, momentum=0.9, fused=True)
+    if name == "adam":
+        return torch.optim.Adam(parameters, lr, eps=1e-7, fused=True)
+    if name == "rmsprop":
+        return torch.optim.RMSprop(parameters, lr, alpha=0.9, eps=1e-7)
+    return torch.optim.Adadelta(parameters, lr, rho=0.95, eps=1e-7)
+
+
+def augment(images, settings):
+    def spread(key):
+        return (torch.rand(len(images), device=DEVICE) * 2 - 1) * settings.get(key, 0)
+
+    angle, zoom = torch.deg2rad(spread("rotate")), 1 + spread("zoom")
+    cos, sin = angle.cos() * zoom, angle.sin() * zoom
+    theta = torch.stack([cos, -sin, 2 * spread("shift_x"), sin, cos, 2 * spread("shift_y")], 1)
+    grid = F.affine_grid(theta.view(-1, 2, 3), images.shape, align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def embed(backbone, pixels, augmentation=None):
+    images = torch.tensor(pixels, device=DEVICE)[:, None] / 255
+    if augmentation:
+        images = augment(images, augmentation)
+    mean, std = (
+        torch.tensor(backbone.pretrained_cfg[key], device=DEVICE).view(3, 1, 1)
+        for key in ("mean", "std")
+    )
+    images = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=BF16):
+        return backbone(images).float()
+
+
+@torch.no_grad()
+def embed_all(backbone, pixels):
+    backbone.eval()
+    size = 64 if CUDA else 16
+    return torch.cat([embed(backbone, pixels[i : i + size]) for i in range(0, len(pixels), size)])
+
+
+def fit(config, backbone, inputs, labels, train, held, class_weights):
+    """`backbone` is None when `inputs` are already features."""
+    learns = config["trainable"] == "all"
+    augmentation = None if config["augmentation"] == "none" else config["augmentation"]
+    width = inputs.shape[1] if backbone is None else backbone.num_features
+    head = torch.nn.Linear(width, len(class_weights)).to(DEVICE)
+    parameters = [*head.parameters(), *(backbone.parameters() if learns else ())]
+    optimizer = make_optimizer(config["optimizer"], parameters, config["lr"])
+    if backbone is not None:
+        backbone.train(learns).requires_grad_(learns)
+    for _ in range(config["epochs"]):
+        for rows in torch.from_numpy(np.random.permutation(train)).split(config["batch_size"]):
+            if backbone is None:
+                features = inputs[rows]
+            else:
+                features = embed(backbone, inputs[rows.numpy()], augmentation)
+            loss = F.cross_entropy(head(features), labels[rows], class_weights, reduction="sum")
+            optimizer.zero_grad()
+            (loss / len(rows)).backward()
+            optimizer.step()
+    features = inputs[held] if backbone is None else embed_all(backbone, inputs[held])
+    with torch.no_grad():
+        return head(features).softmax(1).nan_to_num(1 / len(class_weights)).cpu().numpy()
+
+
+def trial(config, backbones, pixels, features, labels, folds, focus):
+    from ray import tune
+
+    torch.manual_seed(0)
+    np.random.seed(0)
+    name = config["backbone"]
+    class_weights = torch.ones(labels.max() + 1, device=DEVICE)
+    class_weights[focus] = config["c"]
+    targets = torch.tensor(labels, device=DEVICE)
+    inputs = torch.tensor(features[name], device=DEVICE) if features else pixels
+    predicted, aucs = np.zeros_like(labels), []
+    for train, held in folds:
+        backbone = None if features else copy.deepcopy(backbones[name])
+        scores = fit(config, backbone, inputs, targets, train, held, class_weights)
+        predicted[held] = scores.argmax(1)
+        aucs.append(np.mean([roc_auc_score(labels[held] == k, s) for k, s in enumerate(scores.T)]))
+    accuracy, kappa = np.mean(predicted == labels), cohen_kappa_score(labels, predicted)
+    tune.report({"auc": np.mean(aucs), "accuracy": accuracy, "kappa": kappa})
+
+
+def main(sweep_file, *overrides):
+    sweep = yaml.safe_load(Path(sweep_file).read_text())
+    settings = sweep["training"] | {
+        key: yaml.safe_load(value) for key, value in (item.split("=") for item in overrides)
+    }
+    settings["lr"] = [float(lr) for lr in np.atleast_1d(settings["lr"])]
+    files = sorted((Path(sweep_file).parent / sweep["data"]["path"]).glob("*/*"))
+    classes, labels = np.unique([file.parent.name for file in files], return_inverse=True)
+    patients = [re.sub(r"^(\d{8})_\d{3}.*", r"\1", file.name) for file in files]
+    splitter = StratifiedGroupKFold(sweep["validation"]["folds"], shuffle=True, random_state=0)
+    folds = list(splitter.split(files, labels, patients))
+    focus = next(k for k, name in enumerate(classes) if "covid" in name.lower())
+    size = (settings["image_size"],) * 2
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        pixels = np.stack(list(pool.map(lambda f: Image.open(f).convert("L").resize(size), files)))
+
+    backbones = {
+        str(name): timm.create_model(name, pretrained=True, num_classes=0).to(
+            DEVICE, memory_format=torch.channels_last
+        )
+        for name in np.atleast_1d(settings["backbone"])
+    }
+    features = {}
+    if settings["trainable"] == "head" and settings["augmentation"] == "none":
+        features = {name: embed_all(net, pixels).cpu().numpy() for name, net in backbones.items()}
+        backbones = pixels = None
+
+    with private_ray() as scratch:
+        import ray
+        from ray import tune
+
+        ray.init(address="local", include_dashboard=False, _temp_dir=str(scratch))
+        shared = {"backbones": backbones, "pixels": pixels, "features": features}
+        trainable = tune.with_parameters(trial, **shared, labels=labels, folds=folds, focus=focus)
+        results = tune.Tuner(
+            tune.with_resources(trainable, {"cpu": 1, "gpu": int(CUDA)}),
+            param_space={
+                key: tune.grid_search(value) if isinstance(value, list) else value
+                for key, value in settings.items()
+            },
+            tune_config=tune.TuneConfig(reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=str(scratch / "tune"), verbose=0),
+        ).fit()
+        table = results.get_dataframe().sort_values("auc", ascending=False)
+        ray.shutdown()
+    assert not results.errors
+    axes = [f"config/{key}" for key, value in settings.items() if isinstance(value, list)]
+    print(table[[*axes, "auc", "accuracy", "kappa"]].head(3).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

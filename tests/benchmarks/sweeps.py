@@ -1,0 +1,66 @@
+"""Times whole commands, the expert's script and ours, on an otherwise idle machine.
+
+python tests/benchmarks/sweeps.py SWEEP... [--set training.lr=1e-3] [--only expert|ours]
+"""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+
+def memory_of_tree(process):
+    """Proportional set size, so that pages shared between processes count once."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in [process, *process.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total
+
+
+def measure(command):
+    """Seconds and peak GB."""
+    start, peak = time.perf_counter(), 0
+    process = subprocess.Popen(command)
+    while process.poll() is None:
+        peak = max(peak, memory_of_tree(psutil.Process(process.pid)))
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+    if process.returncode:
+        sys.exit(f"{command} ended with status {process.returncode}")
+    return time.perf_counter() - start, peak / 1e9
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweeps", nargs="+")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--only", choices=["expert", "ours"])
+    parser.add_argument("--keep", help="a new folder to keep our study in")
+    options = parser.parse_args()
+    training = [s.removeprefix("training.") for s in options.set if s.startswith("training.")]
+    for sweep in options.sweeps:
+        with tempfile.TemporaryDirectory() as scratch:
+            ours = ["-m", "orchestrator", "run", sweep, "--out", options.keep or scratch]
+            commands = {
+                "expert": [Path(__file__).with_name("expert.py"), sweep, *training],
+                "ours": [*ours, *(f"--set={setting}" for setting in options.set)],
+            }
+            seconds = {}
+            for side in [options.only] if options.only else commands:
+                seconds[side], peak = measure([sys.executable, *commands[side]])
+                print(
+                    f"{Path(sweep).name} {side}: {seconds[side]:.1f} s, {peak:.1f} GB", flush=True
+                )
+        if not options.only:
+            print(f"{Path(sweep).name}: {seconds['expert'] / seconds['ours']:.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+import os
+import shutil
+
+import pytest
+
+from orchestrator.data.phantoms import make_phantoms
+from orchestrator.execution.privacy import LOOPBACK, QUIET, environment
+from orchestrator.storage import Location
+
+os.environ.update(QUIET | LOOPBACK | {"AWS_EC2_METADATA_DISABLED": "true"})
+os.environ.pop("RAY_ADDRESS", None)
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """84 small synthetic images of 60 patients. Copy them before changing them."""
+    return make_phantoms(
+        tmp_path_factory.mktemp("data") / "xrays", patients=60, size=64, contrast=2
+    )
+
+
+@pytest.fixture
+def own_phantoms(phantoms, tmp_path):
+    return shutil.copytree(phantoms, tmp_path / "xrays")
+
+
+@pytest.fixture
+def here():
+    """Runs jobs and packs in this process, which saves starting Ray. Yields the packs that ran."""
+    from tests.support import without_ray
+
+    with without_ray() as packs:
+        yield packs
+
+
+@pytest.fixture(scope="session")
+def finished_study(phantoms, tmp_path_factory):
+    """16 configurations over all five axes, with a sealed test set. Copy it before changing it."""
+    import orchestrator
+    from tests.support import tiny_sweep, without_ray
+
+    folder = tmp_path_factory.mktemp("finished") / "study"
+    axes = {"backbone": ["test_resnet", "test_vit"], "optimizer": ["sgd", "adam"]}
+    sweep = tiny_sweep(phantoms, **axes, lr=[1e-2, 1e-3], c=[1, 4], augmentation="light")
+    with without_ray():
+        orchestrator.run(sweep, folder, overrides=["validation.test=0.2"])
+    return folder
+
+
+@pytest.fixture
+def study(finished_study, tmp_path):
+    return shutil.copytree(finished_study, tmp_path / "study")
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory):
+    from tests.support import s3_server
+
+    with s3_server(tmp_path_factory.mktemp("s3")) as settings, environment(settings):
+        yield Location("s3://bucket")
+
+
+@pytest.fixture(params=["disk", "s3"])
+def storage(request, tmp_path):
+    """An empty folder on each kind of storage."""
+    if request.param == "s3":
+        return request.getfixturevalue("bucket") / tmp_path.name
+    (tmp_path / "storage").mkdir()
+    return Location.of(tmp_path / "storage")

@@ -1,0 +1,196 @@
+"""The real command on a real local Ray."""
+
+import contextlib
+import http.server
+import ipaddress
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import threading
+from collections import Counter
+
+import psutil
+import pytest
+
+import orchestrator
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.store import Store
+from tests.benchmarks.soak import kill_and_resume
+from tests.support import (
+    COMMAND,
+    assert_same_predictions,
+    command,
+    one_thread,
+    probabilities,
+    tiny_sweep,
+    wait_for,
+    without_ray,
+    write_sweep,
+)
+
+
+@pytest.fixture
+def mock_server():
+    """Answers 404 and keeps what it was asked. As a proxy, it catches what would have left."""
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_POST = do_PUT = do_CONNECT = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def is_loopback(address):
+    address = ipaddress.ip_address(address)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def test_a_local_run_keeps_to_loopback_and_to_its_study(phantoms, tmp_path, mock_server):
+    proxy, asked = mock_server
+    (home := tmp_path / "home").mkdir()
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    env |= {
+        "HOME": str(home),
+        "http_proxy": proxy,
+        "https_proxy": proxy,
+        "no_proxy": "127.0.0.1,localhost",
+    }
+    sweep = tiny_sweep(
+        phantoms, optimizer=["sgd", "adam"], augmentation="light", trainable=["head", 2]
+    )
+    arguments = [*COMMAND, "run", write_sweep(tmp_path, sweep), "--out", tmp_path / "a study"]
+    process = psutil.Popen(
+        arguments, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    listening, peers = set(), set()
+
+    def ended():
+        with contextlib.suppress(psutil.Error):
+            ours = {process.pid, *(child.pid for child in process.children(recursive=True))}
+            sockets = [one for one in psutil.net_connections() if one.pid in ours]
+            listening.update(one.laddr for one in sockets if one.status == psutil.CONN_LISTEN)
+            peers.update(one.raddr for one in sockets if one.raddr)
+        with contextlib.suppress(psutil.TimeoutExpired):
+            return process.wait(0.5) is not None
+
+    wait_for(ended, 240)
+    output = process.stdout.read()
+    assert process.returncode == 0, output
+    assert len(listening) >= 3
+    assert [one for one in listening | peers if not is_loopback(one.ip)] == []
+    assert (asked, list(home.iterdir())) == ([], [])
+    assert "fits: 12 of 12" in output and "leading with AUC" in output
+    assert "INFO" not in output and "INFO" in (tmp_path / "a study/logs/ray.log").read_text()
+    with without_ray():
+        direct = orchestrator.run(sweep, tmp_path / "direct")
+    assert_same_predictions(
+        probabilities(orchestrator.open_study(tmp_path / "a study")), probabilities(direct)
+    )
+
+
+def one_class(data):
+    for name in ("covid", "normal"):
+        shutil.rmtree(data / f"synthetic_{name}")
+
+
+@pytest.mark.parametrize(
+    ("damage", "setting", "words"),
+    [
+        (shutil.rmtree, "training.c=1", "does not exist"),
+        (one_class, "training.c=1", "one class"),
+        (str, "validation.folds=11", "'synthetic_covid' has 10 patients"),
+        (
+            lambda data: (data / "synthetic_covid/x.png").write_text("?"),
+            "training.c=1",
+            "synthetic_covid/x.png",
+        ),
+        (str, "training={backbone: resnet18.a1_in1k}", "cannot be fetched"),
+        (str, "resources.cpus=9999", "no node"),
+    ],
+)
+def test_bad_input_ends_in_one_clear_message(
+    own_phantoms, tmp_path, mock_server, damage, setting, words
+):
+    damage(own_phantoms)
+    env = {"HF_ENDPOINT": mock_server[0], "HF_HOME": str(tmp_path / "empty")}
+    sweep = write_sweep(tmp_path, tiny_sweep(own_phantoms))
+    done = command("run", sweep, "--out", tmp_path / "study", "--set", setting, env=env)
+    assert done.returncode == 2, done.stderr
+    assert (
+        words in done.stderr
+        and done.stderr.count("Error: ") == 1
+        and "Traceback" not in done.stderr
+    )
+
+
+def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phantoms, tmp_path):
+    sweep = tiny_sweep(
+        phantoms, trainable="all", lr=[1e-3, 2e-3, 3e-3, 4e-3], epochs=4, optimizer="sgd"
+    )
+    file, study = write_sweep(tmp_path, sweep), tmp_path / "study"
+    with without_ray(), one_thread():
+        undisturbed = orchestrator.run(sweep, tmp_path / "undisturbed")
+
+    def results():
+        return list(study.glob("results/*.parquet"))
+
+    signals = [signal.SIGKILL, signal.SIGINT]
+    assert (
+        kill_and_resume(["run", file, "--out", study], study, signals, seed=0, early_share=0) == 2
+    )
+    assert 2 <= len(results()) < 10
+
+    def small_disk():  # no file may grow to the size of a model's weights
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+
+    full = command("resume", study, preexec_fn=small_disk)
+    assert (full.returncode, "disk is full" in full.stderr, "Traceback" in full.stderr) == (
+        1,
+        True,
+        False,
+    )
+
+    cut = results()[0]
+    cut.write_bytes(cut.read_bytes()[:100])
+    process = psutil.Popen([*COMMAND, "resume", study], stderr=subprocess.PIPE, text=True)
+
+    def busy_worker():
+        with contextlib.suppress(psutil.Error):
+            return next(
+                (c for c in process.children(True) if "PackTrial.train" in "".join(c.cmdline())),
+                None,
+            )
+
+    wait_for(busy_worker).kill()
+    output = process.communicate(timeout=240)[1]
+    assert process.returncode == 0, output
+    assert "the worker died" in output and f"{cut} is damaged" in output
+    trainings = Counter(
+        (r.config_id, r.fold) for r in Ledger(Store.open(study), "auc").all_trainings()
+    )
+    assert list(trainings.values()) == [1] * 12
+    assert_same_predictions(
+        probabilities(orchestrator.open_study(study)), probabilities(undisturbed), 0
+    )
+
+
+def test_the_demo(tmp_path):
+    done = command("demo", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    report = orchestrator.open_study(tmp_path / "demo-study")
+    board, page = report.leaderboard, (tmp_path / "demo-study/report/index.html").read_text()
+    assert done.stdout.endswith(f"Report: {report.page}\n")
+    assert all(
+        board[axis].nunique() > 1 for axis in ("backbone", "optimizer", "lr", "batch_size", "c")
+    )
+    assert 0.8 < board.auc.max() < 0.999 and board.auc.min() < 0.65
+    assert "synthetic phantoms" in page and "data:image/jpeg;base64," in page

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+from sklearn import metrics as sk
+
+from orchestrator.stats import curves
+from orchestrator.stats.metrics import Scores
+from orchestrator.stats.resampling import confidence_set, interval, resample, selection_corrected
+
+
+def predictions(classes, ties, images=240):
+    random = np.random.default_rng(classes)
+    labels = random.integers(classes, size=images)
+    raw = np.exp(random.normal(size=(2, images, classes)) + np.eye(classes)[labels])
+    raw = np.ceil(raw) if ties else raw
+    return labels, np.arange(images) % 3, raw / raw.sum(2, keepdims=True)
+
+
+def sensitivity(truth, scores, sample_weight):
+    false, true, _ = sk.roc_curve(
+        truth, scores, sample_weight=sample_weight, drop_intermediate=False
+    )
+    return true[false <= 0.1 + 1e-12].max()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.parametrize("resampled", [False, True])
+def test_metrics_equal_scikit_learns(classes, ties, resampled):
+    labels, folds, every = predictions(classes, ties)
+    weights = resample(np.arange(len(labels)) // 6, folds) if resampled else None
+    ours = Scores.of(labels, folds, every, weights)
+    w, p = weights[:, -1].astype(float) if resampled else np.ones(len(labels)), every[1]
+    said, truth = p.argmax(1), np.eye(classes, dtype=bool)[labels]
+
+    def over_folds(metric):
+        masks = [folds == fold for fold in range(3)]
+        return [
+            np.mean([metric(truth[m, k], p[m, k], sample_weight=w[m]) for m in masks])
+            for k in range(classes)
+        ]
+
+    bins = np.minimum((p.max(1) * 10).astype(int), 9)
+    gaps = [(w * (p.max(1) - (said == labels)))[bins == b].sum() for b in range(10)]
+    overall = {
+        "accuracy": sk.accuracy_score(labels, said, sample_weight=w),
+        "balanced_accuracy": sk.balanced_accuracy_score(labels, said, sample_weight=w),
+        "macro_f1": sk.f1_score(labels, said, average="macro", sample_weight=w),
+        "kappa": sk.cohen_kappa_score(labels, said, sample_weight=w),
+        "mcc": sk.matthews_corrcoef(labels, said, sample_weight=w),
+        "log_loss": sk.log_loss(labels, p, sample_weight=w),
+        "brier": sk.brier_score_loss(labels, p, sample_weight=w, scale_by_half=False),
+        "auc": np.mean(over_folds(sk.roc_auc_score)),
+        "calibration_error": np.abs(gaps).sum() / w.sum(),
+    }
+    for name, value in overall.items():
+        assert ours.overall(name)[1, -1] == pytest.approx(value, abs=1e-5), name
+    precision, recall, f1, _ = sk.precision_recall_fscore_support(labels, said, sample_weight=w)
+    by_class = {
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "specificity": [
+            sk.recall_score(labels != k, said != k, sample_weight=w) for k in range(classes)
+        ],
+        "auc": over_folds(sk.roc_auc_score),
+        "average_precision": over_folds(sk.average_precision_score),
+        "sensitivity_at_specificity": over_folds(sensitivity),
+    }
+    for name, values in by_class.items():
+        assert ours.per_class(name)[:, 1, -1] == pytest.approx(values, abs=1e-5), name
+
+
+@pytest.mark.parametrize("ties", [False, True])
+def test_curves_equal_scikit_learns(ties):
+    labels, folds, every = predictions(3, ties)
+    assert (
+        curves.confusion(labels, every)[1] == sk.confusion_matrix(labels, every[1].argmax(1))
+    ).all()
+    points = [sk.roc_curve(labels[folds == f] == 2, every[1, folds == f, 2]) for f in range(3)]
+    expected = np.mean([np.interp(curves.GRID, false, true) for false, true, _ in points], axis=0)
+    assert curves.roc_and_precision(labels, folds, every)[0, 1, 2] == pytest.approx(expected)
+
+
+def test_one_class_leaves_auc_undefined_and_recall_defined():
+    scores = Scores.of(np.zeros(4, int), np.zeros(4), np.array([[[0.9, 0.1]] * 3 + [[0.2, 0.8]]]))
+    assert scores.class_recall()[0].item() == 0.75
+    assert np.isnan([scores.auc(), scores.kappa(), scores.class_average_precision()[0]]).all()
+
+
+def test_the_best_of_pure_noise_is_corrected_to_chance():
+    naive, corrected = [], []
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        labels, folds = random.integers(2, size=200), np.arange(200) % 5
+        noise = random.dirichlet([1, 1], (200, 200))
+        weights = resample(np.arange(200), folds, seed)[:, :300]
+
+        def left_out(winner, resamples, labels=labels, folds=folds, noise=noise, weights=weights):
+            return Scores.of(labels, folds, noise[[winner]], weights[:, resamples] == 0).auc()[0]
+
+        naive.append(Scores.of(labels, folds, noise).auc().max())
+        corrected.append(
+            selection_corrected(Scores.of(labels, folds, noise, weights).auc(), left_out)[0]
+        )
+    assert np.mean(naive) > 0.59
+    assert np.mean(corrected) == pytest.approx(0.5, abs=0.02)
+
+
+def test_intervals_cover_the_true_score_when_a_patients_images_agree():
+    truth = {"accuracy": norm.cdf(0.75), "auc": norm.cdf(1.5 / np.sqrt(2))}
+    covered = {key: [] for key in ("accuracy", "auc", "by image")}
+    patients = np.arange(200).repeat(4)
+    for seed in range(200):
+        random = np.random.default_rng(seed)
+        labels = random.integers(2, size=200)[patients]
+        noise = 0.9 * random.normal(size=200)[patients] + 0.19**0.5 * random.normal(size=800)
+        p = norm.cdf(1.5 * labels - 0.75 + noise)
+        scored = labels, patients % 5, np.stack([1 - p, p], 1)[None]
+        by_patient = Scores.of(*scored, resample(patients, patients % 5, seed))
+        for name, value in truth.items():
+            low, high = interval(by_patient.overall(name)[0])
+            covered[name].append(low <= value <= high)
+        if seed < 50:
+            low, high = interval(
+                Scores.of(*scored, resample(np.arange(800), patients % 5)).accuracy()[0]
+            )
+            covered["by image"].append(low <= truth["accuracy"] <= high)
+    assert 0.91 <= np.mean(covered["accuracy"]) <= 0.98
+    assert 0.91 <= np.mean(covered["auc"]) <= 0.98
+    assert np.mean(covered["by image"]) < 0.88
+
+
+def test_the_confidence_set_keeps_equals_and_drops_the_clearly_worse():
+    kept = []
+    for seed in range(60):
+        right = np.random.default_rng(seed).random((12, 400)) < np.repeat([0.85, 0.6], 6)[:, None]
+        samples = right @ resample(np.arange(400), np.zeros(400), seed).astype(float) / 400
+        kept.append(confidence_set(right.mean(1), samples))
+    assert np.mean(np.all(np.array(kept)[:, :6], axis=1)) >= 0.88
+    assert not np.array(kept)[:, 6:].any()
+    assert confidence_set(np.full(3, 0.7), np.full((3, 100), 0.7)).all()

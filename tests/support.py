@@ -1,0 +1,170 @@
+"""Helpers that several test files share."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+from orchestrator import Observer
+from orchestrator.search.placement import Node
+
+COMMAND = [sys.executable, "-m", "orchestrator"]
+
+
+def tiny_sweep(data, **training):
+    settings = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "epochs": 2}
+    settings |= {"batch_size": 16, "precision": "fp32"}
+    return {
+        "data": {"path": str(data)},
+        "validation": {"folds": 3},
+        "training": settings | training,
+    }
+
+
+def write_sweep(folder, sweep):
+    file = Path(folder) / "sweep.yaml"
+    file.write_text(yaml.safe_dump(sweep))
+    return file
+
+
+def command(*arguments, env=None, **options):
+    arguments, env = [*COMMAND, *map(str, arguments)], os.environ | (env or {})
+    return subprocess.run(
+        arguments, capture_output=True, text=True, timeout=300, env=env, **options
+    )
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return value
+
+
+def program(name):
+    """A program's path. Without it the test is skipped, except in CI."""
+    if path := shutil.which(name):
+        return path
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def probabilities(report, config_id=None, split="validation"):
+    table = report.predictions
+    table = table[(table.split == split) & (table.config_id == (config_id or table.config_id))]
+    return table.set_index(["config_id", "image"]).filter(like="p_").sort_index()
+
+
+def assert_same_predictions(one, other, tolerance=1e-4):
+    assert len(one) > 0
+    pd.testing.assert_frame_equal(one, other, check_exact=False, atol=tolerance, rtol=0)
+
+
+def trained(packs):
+    return [fit.key for pack in packs for fit in pack.fits]
+
+
+class Notices(Observer):
+    def __init__(self):
+        self.text = ""
+
+    def notice(self, message):
+        self.text += message + "\n"
+
+
+@contextmanager
+def without_ray():
+    """Replaces Ray's part alone: placing and running. All else is the product's own code."""
+    from orchestrator.execution import mapping, pack, session, tuning, worker
+
+    ran = []
+
+    def start(self, **options):
+        self.scratch = Path()
+        return self
+
+    def map_jobs(study, jobs, slots, gpus, advance):
+        for job in jobs:
+            job(worker.open_store(*study))
+
+    def train(study, one):
+        return pack.PackRun(worker.open_store(*study), one, torch.device("cpu")).run()
+
+    def run_packs(study, packs, slots, scratch, on_outcome):
+        for one in packs:
+            ran.append(one)
+            on_outcome(one, worker.attempt(partial(train, study, one)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(session.Session, "start", start)
+        patch.setattr(session.Session, "nodes", lambda self: [Node(1, 0, 16e9)])
+        patch.setattr(session.Session, "check_cluster", lambda self, files: None)
+        patch.setattr(mapping, "map_jobs", map_jobs)
+        patch.setattr(tuning, "run_packs", run_packs)
+        yield ran
+
+
+@contextmanager
+def one_thread():
+    """As a trial has, since rounding varies with threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextmanager
+def s3_server(folder, host="127.0.0.1"):
+    """A real S3 server with an empty bucket called `bucket`. Yields the clients' environment."""
+    from pyarrow.fs import S3FileSystem
+
+    endpoint = f"http://{host}:{(port := free_port())}"
+    names = ("master.port", "volume.port", "filer.port")
+    ports = [
+        f"-{name}={free_port()}" for name in (*names, *(f"{n}.grpc" for n in (*names, "s3.port")))
+    ]
+    options = [f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}", "-master.telemetry=false"]
+    options += [
+        "-s3",
+        f"-s3.port={port}",
+        "-volume.max=20",
+        "-master.volumeSizeLimitMB=200",
+        *ports,
+    ]
+    keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "not-a-real-secret"}
+    with Path(folder, "log").open("w") as log:
+        server = subprocess.Popen(
+            [program("weed"), "server", *options], env=os.environ | keys, stdout=log, stderr=log
+        )
+
+    def ready():
+        with suppress(OSError):
+            socket.create_connection((host, port)).close()
+            access = dict(zip(("access_key", "secret_key"), keys.values(), strict=True))
+            client = S3FileSystem(
+                endpoint_override=endpoint, allow_bucket_creation=True, region="us-east-1", **access
+            )
+            client.create_dir("bucket/ready")
+            return True
+
+    try:
+        wait_for(ready, 60)
+        yield keys | {"AWS_ENDPOINT_URL": endpoint, "AWS_DEFAULT_REGION": "us-east-1"}
+    finally:
+        server.kill()
+        server.wait()

@@ -1,0 +1,43 @@
+import pytest
+
+import orchestrator
+from orchestrator.sweep.load import presets
+
+SMALL = [
+    "training.backbone=test_resnet",
+    "training.pretrained=false",
+    "training.image_size=32",
+    "training.epochs=1",
+]
+SHRUNK = {
+    "five-axis": (180, []),
+    "demo": (48, []),
+    "gradcam-transfer": (
+        8,
+        ["training.head.hidden=[32, 16]", "training.lr=[1e-3, 1e-4]", "training.batch_size=8"],
+    ),
+    "enhanced-densenet": (2, ["training.then.epochs=1", "validation.folds=2"]),
+    "bit": (4, ["validation.folds=1", "training.micro_batch=0", "training.batch_size=4"]),
+    "weight-fusion": (3, ["training.backbone=[test_resnet, test_vit, test_resnet+test_vit]"]),
+}
+
+
+@pytest.mark.parametrize("name", presets())
+def test_every_preset_runs(name, phantoms, tmp_path, here):
+    configurations, overrides = SHRUNK[name]
+    report = orchestrator.run(name, tmp_path, data=phantoms, overrides=[*SMALL, *overrides])
+    board = report.leaderboard
+    assert board.status.tolist() == ["complete"] * configurations
+    assert (
+        (board[["train_seconds", "test_ms_per_image", "parameters", "trainable_parameters"]] > 0)
+        .all()
+        .all()
+    )
+    assert report.predictions.filter(like="p_").sum(axis=1).to_numpy() == pytest.approx(1, abs=1e-5)
+
+
+def test_classes_regroup_the_labels(phantoms, tmp_path, here):
+    classes = "data.classes={healthy: synthetic_normal, unhealthy: [synthetic_covid, '*pneumonia']}"
+    report = orchestrator.run("weight-fusion", tmp_path, data=phantoms, overrides=[*SMALL, classes])
+    assert list(report.predictions.filter(like="p_")) == ["p_healthy", "p_unhealthy"]
+    assert report.classes.support.sum() == pytest.approx(0.2 * 84, abs=2)

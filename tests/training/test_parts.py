@@ -1,0 +1,220 @@
+"""`training` by itself, on every device that is here. Nothing in this file needs Ray."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from orchestrator import InputError
+from orchestrator.stats.weighting import class_weights
+from orchestrator.sweep.configuration import Augmentation, Configuration, Head
+from orchestrator.sweep.load import load_sweep, presets
+from orchestrator.training import loop
+from orchestrator.training.augmentation import augment
+from orchestrator.training.backbone import Backbone
+from orchestrator.training.classifier import Classifier, Trunk
+from orchestrator.training.feeds import ImageFeed
+from orchestrator.training.heads import HeadStack
+from orchestrator.training.losses import StackLoss
+from orchestrator.training.winograd import use_winograd
+
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
+
+
+def training(device="cpu", **settings):
+    """Bright images against dark ones."""
+    defaults = {"backbone": "test_resnet", "image_size": 32, "batch_size": 8, "epochs": 4}
+    phase = Configuration(defaults | settings).last
+    labels = np.arange(49) % 2
+    noise = np.random.default_rng(0).integers(120, size=(49, 1, 32, 32))
+    pixels = (noise + 100 * labels[:, None, None, None]).astype(np.uint8)
+    torch.manual_seed(0)
+    backbone = Backbone(phase.backbone, 32).configure(phase)
+    model = Classifier([Trunk(backbone.channels, backbone.channels, backbone)], phase.head, 1, 2)
+    model.initialise(0, 0)
+    feed = ImageFeed(pixels.__getitem__, phase, 0, torch.device(device))
+    split = loop.Split(labels, 2, 1, 0, 0, np.arange(33), np.arange(33, 41), np.arange(41, 49))
+    return loop.Training(model.to(device), feed, [phase], split)
+
+
+def held_out(run):
+    return loop.predict(run.model, run.feed, run.split.validation, run.phase.loss)[0]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_it_learns_even_with_a_last_batch_of_one(device):
+    run = training(device, trainable="all", epochs=10, augmentation="light", lr=3e-3)
+    run.finish()
+    assert (held_out(run).argmax(1) == run.split.labels[run.split.validation]).all()
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "rmsprop", "adadelta"])
+def test_going_on_from_a_checkpoint_changes_nothing(monkeypatch, optimizer):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    settings = {
+        "trainable": "all",
+        "optimizer": optimizer,
+        "schedule": "cosine",
+        "early_stopping": 9,
+    }
+    settings |= {"augmentation": "light", "head": {"hidden": [8], "dropout": 0.2}}
+    states, whole, resumed = [], training(**settings), training(**settings)
+    whole.finish(lambda state: states.append({k: np.array(v, order="C") for k, v in state.items()}))
+    resumed.restore(states[1])
+    later = []
+    resumed.finish(later.append)
+    assert (len(states), len(later)) == (3, 1)
+    assert np.array_equal(held_out(whole), held_out(resumed))
+    assert torch.equal(whole.history[..., 0], resumed.history[..., 0])
+
+
+def test_early_stopping_returns_the_best_epoch_and_ignores_the_scored_fold():
+    def stopped(flip_held_out):
+        run = training(early_stopping=2, epochs=30, lr=0.05)
+        run.split.labels[run.split.inner] ^= 1  # so that learning makes the inner loss worse
+        run.split.labels[run.split.validation] ^= flip_held_out
+        run.finish()
+        return run
+
+    run = stopped(0)
+    assert run.clock[0] < 30
+    shorter = training(epochs=int(run.clock[0]) - 2, lr=0.05)
+    shorter.finish()
+    assert np.array_equal(held_out(run), held_out(shorter))
+    assert np.array_equal(held_out(run), held_out(stopped(1)))
+
+
+@pytest.mark.parametrize(
+    ("trainable", "learning"),
+    [
+        ("head", set()),
+        (2, {"layer4"}),
+        ("last_stage", {"layer4"}),
+        ("all", {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4"}),
+    ],
+)
+def test_frozen_layers_keep_their_weights_and_statistics(trainable, learning):
+    run = training(trainable=trainable, epochs=1)
+    backbone = run.model.parts[0].backbone
+    before = copy.deepcopy(backbone.state_dict())
+    run.finish()
+    changed = {
+        name for name, value in backbone.state_dict().items() if not value.equal(before[name])
+    }
+    assert {name.split(".")[1] for name in changed} == learning
+    assert changed <= backbone.learning_names()
+    if trainable == 2:
+        assert len({name.rpartition(".")[0] for name in changed}) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("resnet50.tv_in1k", 415_440_018),
+        ("vgg16.tv_in1k", 107_158_674),
+        ("mobilenetv1_100.ra4_e3600_r224_in1k", 209_919_122),
+    ],
+)
+def test_the_papers_trainable_parameter_counts(name, expected):
+    phase = Configuration({"head": {"pool": "flatten", "hidden": [4096, 1072]}}).last
+    with torch.device("meta"):
+        backbone = Backbone(name, 224).configure(phase)
+        trunk = Trunk(backbone.channels, backbone(torch.zeros(1, 1, 224, 224)).shape[1], backbone)
+        model = Classifier([trunk], phase.head, 1, 2)
+    assert sum(p.numel() for p in model.parameters() if p.requires_grad) == expected
+
+
+NAMED = {
+    b for n in presets() for one in load_sweep(n, "x").space.examples for b in one.last.backbones
+}
+OTHERS = [
+    "vit_tiny_patch16_224",
+    "swin_tiny_patch4_window7_224",
+    "convnext_atto",
+    "deit_tiny_distilled_patch16_224",
+]
+
+
+@pytest.mark.parametrize("name", [*sorted(NAMED), *OTHERS])
+def test_every_backbone_pools_and_unfreezes(name):
+    with torch.device("cpu" if name in OTHERS else "meta"):
+        backbone = Backbone(name, 128)
+        for pool in ("avg", "max", "flatten"):
+            backbone.configure(
+                Configuration({"head": {"pool": pool}, "trainable": "last_stage"}).last
+            )
+            width = backbone.channels * (backbone.positions if pool == "flatten" else 1)
+            assert backbone(torch.zeros(2, 1, 128, 128)).shape == (2, width)
+    learning = [parameter.requires_grad for parameter in backbone.parameters()]
+    assert learning[-1] and not learning[0]
+
+
+def test_too_small_an_image_is_the_users_to_mend():
+    with pytest.raises(InputError, match="image_size"):
+        Backbone("inception_v3", 32)
+
+
+def test_per_image_normalisation_ignores_brightness_and_contrast():
+    settings = {"normalize": "per_image", "precision": "fp32"}
+    backbone = Backbone("test_resnet", 32).configure(Configuration(settings).last)
+    images = torch.rand(2, 1, 32, 32)
+    assert torch.allclose(backbone(images), backbone(images / 2 + 0.3), atol=1e-4)
+
+
+def test_the_weighted_loss_is_the_papers():
+    weights = class_weights("weighted_bce", np.array([10, 30, 60]), focus=0, c=5.5)
+    assert weights == pytest.approx(np.array([[0.9 * 5.5, 0.7, 0.4], [0.1, 0.3, 0.6]]))
+    loss = StackLoss([Configuration({"c": 1e6}).last], np.array([1, 1]), 0, torch.device("cpu"))
+    logits = torch.tensor([[[-500.0, 500.0]]])
+    assert loss(logits, torch.tensor([0])).item() == pytest.approx(0.5e6 * 500 + 0.5 * 500)
+
+
+def test_a_stacked_head_is_the_papers_layers():
+    head = HeadStack(Head(pool="flatten", hidden=(6, 5), batch_norm=True), 2, 4, 36, 3)
+    head.initialise(0, 0)
+    plain = nn.Sequential(
+        *(nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(36, 6), nn.ReLU(), nn.BatchNorm1d(6)),
+        *(nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 3)),
+    )
+    for ours, theirs in zip(head.layers, (plain[2], plain[5], plain[7]), strict=True):
+        theirs.load_state_dict({"weight": ours.weight[1], "bias": ours.bias[1]})
+    maps = torch.randn(8, 4, 3, 3)
+    for mode in (True, False):
+        assert torch.allclose(
+            head.train(mode)(maps.flatten(1))[:, 1], plain.train(mode)(maps), atol=1e-5
+        )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_augmentation_belongs_to_the_image_and_the_epoch(device):
+    images, rows = torch.rand(200, 1, 40, 40, device=device), np.arange(200)
+    settings = Augmentation(rotate=20, zoom=0.1)
+    together = augment(images, settings, 0, 3, rows)
+    assert torch.allclose(together[[7]], augment(images[[7]], settings, 0, 3, rows[[7]]), atol=1e-4)
+    assert not torch.allclose(together, augment(images, settings, 0, 4, rows), atol=0.1)
+    flipped = augment(images, Augmentation(flip_x=True), 0, 0, rows)
+    mirrored, same = (
+        (flipped - other).abs().amax((1, 2, 3)) < 1e-4 for other in (images.flip(3), images)
+    )
+    assert (mirrored ^ same).all() and 70 < mirrored.sum() < 130
+    dot = torch.zeros_like(images)
+    dot[..., 20, 20] = 1
+    moved = augment(dot, Augmentation(shift_x=0.25), 0, 0, rows)[:, 0, 20].argmax(1)
+    assert (moved.min(), moved.max()) == (10, 30)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (6, 6), (7, 5), (12, 12), (13, 16)])
+@pytest.mark.parametrize("bias", [False, True])
+def test_winograd_convolution_and_its_gradients_are_pytorchs(shape, bias):
+    plain = nn.Conv2d(64, 72, 3, padding=1, bias=bias)
+    use_winograd(fast := copy.deepcopy(plain))
+    x, slope = torch.randn(16, 64, *shape, requires_grad=True), torch.randn(16, 72, *shape)
+    ours, theirs = (
+        [y := conv(x), *torch.autograd.grad(y, [x, *conv.parameters()], slope)]
+        for conv in (fast, plain)
+    )
+    assert not torch.equal(ours[0], theirs[0])
+    assert all((a - b).norm() < 1e-5 * b.norm() for a, b in zip(ours, theirs, strict=True))
