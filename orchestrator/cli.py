@@ -279,7 +279,9 @@ def main() -> None:
     except OrchestratorError as error:
         _fail(f"Error: {error}", 1)
     except _Stopped:
-        _fail("Stopped. Finished fits are kept, and `orchestrator resume STUDY` goes on.", 1)
+        _fail(
+            "Stopped. A study keeps its finished fits, and `orchestrator resume STUDY` goes on.", 1
+        )
     except OSError as error:
         if is_full_disk(error):
             _fail("Error: The disk is full. Finished fits are kept: free some space and resume.", 1)

@@ -93,9 +93,9 @@ def without_ray():
         self.scratch = Path()
         return self
 
-    def map_jobs(study, jobs, slots, gpus, advance):
+    def map_jobs(study, jobs, slots, resources, advance):
         for job in jobs:
-            job(worker.open_store(*study))
+            mapping._finished(worker.attempt(partial(job, worker.open_store(*study))))
 
     def train(study, one):
         return pack.PackRun(worker.open_store(*study), one, torch.device("cpu")).run()

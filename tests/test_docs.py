@@ -1,7 +1,9 @@
+import json
 import re
 import shlex
 from pathlib import Path
 
+import jsonschema
 import pytest
 import typer.main
 import yaml
@@ -65,8 +67,9 @@ def test_links_lead_somewhere():
 
 def test_the_cluster_files_agree_with_ray():
     import ray
-    from ray.autoscaler._private.util import validate_config
 
-    validate_config(yaml.safe_load((ROOT / "cluster/launcher.yaml").read_text()))
+    launcher = yaml.safe_load((ROOT / "cluster/launcher.yaml").read_text())
+    schema_file = Path(ray.__file__).parent / "autoscaler/ray-schema.json"
+    jsonschema.validate(launcher, json.loads(schema_file.read_text()))
     kuberay = yaml.safe_load((ROOT / "cluster/kuberay.yaml").read_text())
     assert kuberay["spec"]["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]

@@ -11,7 +11,7 @@ from orchestrator.data.folds import TRAIN_ONLY
 from orchestrator.data.listing import COLUMN
 from orchestrator.data.tables import plain
 from orchestrator.stats.metrics import Scores
-from orchestrator.text import count
+from orchestrator.text import count, listed
 
 ORIGIN_COLUMNS = {"source", "view", "viewposition", "projection", "appa", "site", "hospital"}
 GIVES_AWAY_AUC = 0.9
@@ -95,6 +95,7 @@ def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
             for label, part in used.groupby("label")
         ],
         "patients": used.patient.nunique(),
+        "crossing_given_split": int((images.groupby("group").given_split.nunique() > 1).sum()),
         "exact_copies": int(sets.exact.sum()),
         "near_copies": int((~sets.exact).sum()),
         "conflicting_copies": int(sets.labels_conflict.sum()),
@@ -114,9 +115,14 @@ def alarms(found: dict[str, Any]) -> list[str]:
         ]
         if clues:
             sentences.append(
-                f"The class {entry['label']} can be told from {', and from '.join(clues)} alone. "
+                f"The class {entry['label']} is given away by {listed(clues)}. "
                 "A model may score well on it without looking at the lungs."
             )
     if found["conflicting_copies"]:
         sentences.append(f"{count(found['conflicting_copies'], 'picture')} came with two labels.")
+    if crossing := found["crossing_given_split"]:
+        sentences.append(
+            f"The data's own split has {crossing:,} patients or pictures on both sides. "
+            "This study never trains on one that it scores."
+        )
     return sentences

@@ -8,6 +8,7 @@ from orchestrator.data.records import Record
 from orchestrator.errors import InputError, bullets, suggest
 
 MAX_CLASSES = 50
+UNWANTED = "label not in data.classes"
 
 Selection = Mapping[str, Sequence[str]]
 
@@ -52,7 +53,8 @@ def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: s
         elif doubted:
             record.excluded = "a chosen label is marked uncertain"
         elif not chosen:
-            record.excluded = "label not in data.classes" if record.labels else "no label"
+            unwanted = ", ".join(sorted(record.labels))
+            record.excluded = f"{UNWANTED}: {unwanted}" if unwanted else "no label"
         record.labels = chosen
     if several and ambiguous == "stop":
         raise InputError(

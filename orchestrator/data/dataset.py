@@ -10,6 +10,7 @@ from orchestrator.data.classes import check_classes, choose_focus
 from orchestrator.data.duplicates import connect, equal_pairs, signatures, similar_pairs
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY, check_patients, split_groups
 from orchestrator.data.listing import Listing
+from orchestrator.data.records import SPLITS
 from orchestrator.data.scan import THUMBNAIL
 from orchestrator.errors import InputError, bullets
 from orchestrator.sweep.schema import Data, Validation
@@ -46,10 +47,21 @@ def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
         mend = "Replace or remove them, or set data.unreadable: skip."
         refuse_unreadable(images.image, facts.problem, mend)
     images = images.join(facts[["digest", "file_digest", "width", "height", "encoding"]])
-    images["patient"] = images.named_patient.fillna(facts.header_patient.astype(str))
+    header = facts.header_patient.astype(str)
+    header = header.mask(
+        (header.nunique() == 1) & (header.count() > 1) & header.notna()
+    )  # anonymised
+    stated = images.named_patient.mask(images.pop("patient_guessed"))
+    images["patient"] = stated.fillna(header).fillna(images.named_patient)
     images["excluded"] = ("unreadable: " + facts.problem.astype(str)).where(facts.problem.notna())
     images["signature"] = [row.tobytes() for row in signatures(thumbnails(facts))]
     return images
+
+
+def all_exclusions(listing: Listing, images: pd.DataFrame) -> pd.DataFrame:
+    late = images.loc[images.excluded.notna(), ["image", "excluded"]]
+    both = [listing.exclusions, late.rename(columns={"excluded": "reason"})]
+    return pd.concat(both, ignore_index=True)
 
 
 def find_copies(images: pd.DataFrame) -> np.ndarray:
@@ -96,6 +108,11 @@ def _places(images: pd.DataFrame, classes: list[str], validation: Validation) ->
         places[rows] = np.array(among)[parts]
 
     if validation.test == "given":
+        if unknown := set(images.given_split.dropna()) - set(SPLITS.values()):
+            raise InputError(
+                f"The data has the split '{min(unknown)}'. Call it train, val or test, "
+                "or leave it out with data.where."
+            )
         _hold_out_given(images, places, "test", TEST)
     elif validation.test:
         share_out([1 - validation.test, validation.test], [TRAIN_ONLY, TEST], 0)
@@ -127,15 +144,16 @@ def build_dataset(
     classes = sorted(set(images.label))
     group(images)
     images["fold"] = _places(images, classes, validation)
-    late = images.loc[images.excluded.notna(), ["image", "excluded"]]
-    exclusions = pd.concat([listing.exclusions, late.rename(columns={"excluded": "reason"})])
     info = {
         "classes": classes,
         "focus": focus,
         "channels": 3 if facts.colour.mean() > 0.5 else 1,
         "validation": validation.model_dump(),
+        "given_validation": validation.test == "given"
+        and validation.folds == 1
+        and bool((images.given_split == "validation").any()),
         "synthetic": listing.synthetic,
         "images": len(images),
         "key": listing.key,
     }
-    return Dataset(images, exclusions.reset_index(drop=True), info)
+    return Dataset(images, all_exclusions(listing, images), info)

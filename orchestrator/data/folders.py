@@ -8,7 +8,6 @@ from orchestrator.data.records import SPLITS, Record
 from orchestrator.storage import Location
 
 NOT_CLASSES = {"images", "image", "img", "imgs"}
-MASKS = {"masks", "mask"}
 NOT_IMAGES = {"readme", "license", "licence", "dicomdir", "version", "lockfile"}
 
 
@@ -20,7 +19,7 @@ def reason_to_skip(name: str) -> str | None:
     extension = re.search(r"\.([a-z][a-z0-9]*)$", base)
     if base in NOT_IMAGES or (extension and extension[1] not in EXTENSIONS):
         return "not an image file"
-    return "segmentation mask" if MASKS.intersection(folders) else None
+    return "segmentation mask" if any(f.endswith(("mask", "masks")) for f in folders) else None
 
 
 def find_files(root: Location) -> list[Record]:

@@ -1,6 +1,7 @@
 """Lists the images that a sweep's `data` section names, without decoding any."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from orchestrator.data.manifest import is_pattern, read_manifest
 from orchestrator.data.patients import extract, known_patient
 from orchestrator.data.records import Record
 from orchestrator.data.tables import TABLE_EXTENSIONS
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, bullets
 from orchestrator.storage import Location
 from orchestrator.sweep.schema import Data, Source
 from orchestrator.text import short_hash
@@ -45,8 +46,15 @@ def _manifest_in(records: list[Record]) -> str | None:
         if re.fullmatch(r"[^./~][^/]*\.(csv|tsv|xlsx|parquet)", record.image, re.I)
     ]
     named = [name for name in tables if name.casefold().startswith("manifest.")]
-    if not named and len({label for record in records for label in record.labels}) < 2:
+    labels = Counter(min(r.labels, default="") for r in records if not r.excluded)
+    if not named and len(labels.keys() - {""}) < 2:
         named = tables
+    unlike_classes = any(re.fullmatch(r"images?[_ -]?\d+|.*[_ -]images", name) for name in labels)
+    if tables and len(named) != 1 and (unlike_classes or 2 * labels[""] > labels.total()):
+        raise InputError(
+            "The data's folders do not look like classes. Set data.path to the table that "
+            f"holds the labels.{bullets(tables)}"
+        )
     return named[0] if len(named) == 1 else None
 
 
@@ -85,6 +93,7 @@ def _name_patients(records: list[Record], patient: str) -> None:
                 "Give a manifest's column, or a regular expression such as '(\\d+)_'."
             )
     for record in records:
+        record.patient_guessed = not record.patient
         record.patient = record.patient or known_patient(record)
 
 
@@ -101,7 +110,8 @@ def _source_records(source: Source, base: str, name: str | None) -> list[Record]
     if name:
         for record in records:
             record.image = f"{name}/{record.image}"
-            record.columns["source"] = name
+            own = record.columns.get("source")
+            record.columns["source"] = f"{name}/{own}" if own else name
     return records
 
 
@@ -140,6 +150,7 @@ def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
             "file": [record.file for record in kept],
             "label": [min(record.labels) for record in kept],
             "named_patient": pd.array([record.patient for record in kept], dtype=str),
+            "patient_guessed": [record.patient_guessed for record in kept],
             "given_split": pd.array([record.split for record in kept], dtype=str),
             "bytes": [record.entry.size if record.entry else 0 for record in kept],
             "modified": [record.entry.modified if record.entry else 0 for record in kept],

@@ -40,11 +40,16 @@ class Locator:
                 folders, stem, _ = _parts(record.image)
                 for depth in range(min(len(folders), 2) + 1):
                     index[(*folders[len(folders) - depth :], stem.lstrip("0"))].append(record)
+                if (
+                    len(folders) < 2
+                ):  # a cell may have more folders than the file, from its very top
+                    index[("/", *folders, stem.lstrip("0"))].append(record)
         return index
 
     def _search(self, name: str) -> list[Record]:
         folders, stem, extension = _parts(name)
-        keys = ((*folders[len(folders) - depth :], stem.lstrip("0")) for depth in (2, 1, 0))
+        key = stem.lstrip("0")
+        keys = (*folders[-2:], key), ("/", *folders[-1:], key), ("/", key)
         ranked = defaultdict(list)
         for record in next((self._index[key] for key in keys if key in self._index), []):
             its_folders, its_stem, its_extension = _parts(record.image)

@@ -144,7 +144,8 @@ class _Rows:
                 if mark not in ABSENT:
                     (record.labels if mark in PRESENT else record.uncertain).add(self.header[index])
         patient = None if self.patient is None else _value(_number(row[self.patient]))
-        split = None if self.split is None else SPLITS.get(row[self.split].casefold())
+        split = None if self.split is None else _value(row[self.split].casefold())
+        split = split and SPLITS.get(split, split)
         for role, value in (("patient", patient), ("split", split)):
             if value and getattr(record, role) not in (None, value):
                 raise InputError(f"{where} gives {record.image} a second {role}. Mend one row.")

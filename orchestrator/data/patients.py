@@ -5,7 +5,7 @@ import re
 from orchestrator.data.records import Record
 
 SCHEMES = {
-    "NIH": re.compile(r"(?:^|/)(\d{8})_\d{3}(?:\D[^/]*)?$"),
+    "NIH": re.compile(r"(?:^|/)(000\d{5})_\d{3}(?:\D[^/]*)?$"),
     "CheXpert": re.compile(r"(?:^|[/_ -])(patient[_ -]?\d+)", re.I),
     "BIDS": re.compile(r"(?:^|/)(sub-[A-Za-z0-9]+)"),
 }

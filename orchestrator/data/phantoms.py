@@ -35,7 +35,7 @@ def _film(
     label: str, patient: list[int], visit: int, size: int, contrast: float
 ) -> tuple[np.ndarray, list[Lesion]]:
     anatomy, random = np.random.default_rng(patient), np.random.default_rng([*patient, visit + 1])
-    y, x = np.mgrid[0 : 1 : size * 1j, 0 : 1 : size * 1j]  # type: ignore[misc]
+    y, x = np.mgrid[0 : 1 : size * 1j, 0 : 1 : size * 1j]
 
     def ellipse(cx: float, cy: float, rx: float, ry: float, edge: float = 0.1) -> np.ndarray:
         return (1 + np.tanh((1 - np.hypot((x - cx) / rx, (y - cy) / ry)) / edge)) / 2
@@ -49,14 +49,17 @@ def _film(
     film += 0.16 * ellipse(middle + 0.04, 0.64, anatomy.uniform(0.07, 0.1), 0.11, 0.2)
     arch = y - 1.2 * (np.abs(x - middle) - 0.15) ** 2
     film += 0.04 * lungs * np.sin(2 * np.pi * (ribs * arch + random.uniform()))
-    film += 0.03 * _noise(random, 12, size)
+    # Uneven exposure and noise keep a thumbnail, or a file's size, from giving the class away.
+    film += 0.06 * _noise(random, 6, size) + 0.02 * _noise(random, 14, size)
     lesions = _lesions(label, centres, random)
-    strength = contrast * random.uniform(0.1, 0.5)
+    strength = contrast * random.uniform(0.08, 0.36)
     for lesion in lesions:
-        texture = 0.4 + 0.5 * _noise(random, 40, size) if label == "covid" else 1
+        texture = 0.1 + 0.5 * _noise(random, 40, size) if label == "covid" else 1
         radius = lesion["radius"]
         film += strength * texture * ellipse(lesion["x"], lesion["y"], radius, radius, 0.25)
-    film = film * random.uniform(0.85, 1.15) + random.normal(0, 0.012, film.shape)
+    film = film * random.uniform(0.85, 1.15) + random.normal(
+        0, random.uniform(0.006, 0.02), film.shape
+    )
     return np.rint(np.clip(film, 0, 1) * 255).astype(np.uint8), lesions
 
 

@@ -19,6 +19,7 @@ class Record:
     labels: set[str] = field(default_factory=set)
     uncertain: set[str] = field(default_factory=set)
     patient: str | None = None
+    patient_guessed: bool = False  # from the look of its name
     split: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
     excluded: str | None = None

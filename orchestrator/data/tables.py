@@ -72,7 +72,8 @@ def _body(file: Location, header: list[str], rows: Iterator[tuple[int, list[str]
                 f"{file}, row {line}, has more cells than the header. "
                 "Put quotes around a value that holds the delimiter."
             )
-        if any("\n" in cell and len(cell) > 1000 for cell in cells):
+        later_lines = (text for cell in cells for text in cell.split("\n")[1:])
+        if any(max(map(text.count, ",;\t")) >= max(1, len(header) - 1) for text in later_lines):
             raise InputError(f"{file}, row {line}, has a quote that is not closed. Close it.")
         if cells != header:
             table.rows.append((cells + [""] * len(header))[: len(header)])
@@ -82,12 +83,20 @@ def _body(file: Location, header: list[str], rows: Iterator[tuple[int, list[str]
 
 def read_table(file: Location, is_header: Callable[[list[str]], bool]) -> Table | None:
     """None if no row near the top is a header."""
+    found = []
     try:
         for reading in _readings(file):
             rows = _tidy(reading)
             for _, cells in itertools.islice(rows, HEADER_WITHIN_ROWS):
                 if is_header(cells):
-                    return _body(file, cells, rows)
+                    found.append(_body(file, cells, rows))
+                    break
+            if found and not file.name.casefold().endswith(".xlsx"):
+                break
     except (csv.Error, zipfile.BadZipFile, ValueError) as error:
         raise InputError(f"{file} cannot be read as a table ({error}). Save it again.") from None
-    return None
+    if found[1:]:
+        raise InputError(
+            f"{file} has a table on several sheets. Join them, or save each by itself."
+        )
+    return found[0] if found else None

@@ -16,7 +16,7 @@ from orchestrator.search.costs import Costs
 from orchestrator.search.packing import make_packs
 from orchestrator.search.planner import Fit
 from orchestrator.search.retention import ALWAYS_KEPT_WEIGHTS
-from orchestrator.search.sharing import share_views
+from orchestrator.search.sharing import Wanted, share_views
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Configuration
@@ -78,7 +78,7 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         dataset, costs = store.read_dataset(), Costs(store.folds, backbones)
         folds, budget = costs.folds, sweep.resources.cache_gb * 1e9
         packs = make_packs([Fit(one, f) for one in shapes for f in range(folds.count)], costs, {})
-        views, waiting = {}, packs
+        views, waiting = dict[str, Wanted](), packs
         while waiting:
             now, wanted = share_views(waiting, costs, budget)
             views |= wanted

@@ -1,19 +1,28 @@
 """Runs shard jobs on Ray Data."""
 
 import json
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
 import ray.data
 
-from orchestrator.errors import DamagedFileError, OrchestratorError
-from orchestrator.execution.worker import StudyKey, attempt, open_store, raise_if_fatal
+from orchestrator.errors import DamagedFileError
+from orchestrator.execution.worker import (
+    Outcome,
+    ShardError,
+    StudyKey,
+    attempt,
+    open_store,
+    raise_if_fatal,
+)
 from orchestrator.storage import Location
 from orchestrator.study.store import Store
 
 # A task costs tens of milliseconds to start, so each takes several jobs when there are many.
 TASKS_PER_SLOT = 16
+RETRIES = 5
 
 
 def _run_jobs(row: dict[str, Any], study: StudyKey, groups: list[Any]) -> dict[str, Any]:
@@ -22,11 +31,21 @@ def _run_jobs(row: dict[str, Any], study: StudyKey, groups: list[Any]) -> dict[s
     return {"outcome": json.dumps(outcome)}
 
 
+def _finished(outcome: Outcome) -> int:
+    raise_if_fatal(outcome)
+    if "damaged" in outcome:
+        raise DamagedFileError(Location(outcome["damaged"]))
+    if "cause" in outcome:
+        print(outcome["cause"]["traceback"])  # to the study's log
+        raise ShardError("{kind}: {message}".format(**outcome["cause"]))
+    return outcome["value"]
+
+
 def map_jobs(
     study: StudyKey,
     jobs: Sequence[Callable[[Store], None]],
     slots: int,
-    gpus: float,
+    resources: dict[str, float],
     advance: Callable[[int], None],
 ) -> None:
     """Jobs write to the study's cache. `advance` hears how many have finished."""
@@ -38,18 +57,15 @@ def map_jobs(
         ray.put(jobs[len(jobs) * i // count : len(jobs) * (i + 1) // count]) for i in range(count)
     ]
     rows = ray.data.range(count, override_num_blocks=count)
-    options = {"num_gpus": gpus, "max_calls": 0} if gpus else {}
-    done = 0
-    advance(done)
-    outcomes = rows.map(_run_jobs, fn_args=(study, groups), **options)
-    for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-        for outcome in map(json.loads, batch["outcome"]):
-            raise_if_fatal(outcome)
-            if "damaged" in outcome:
-                raise DamagedFileError(Location(outcome["damaged"]))
-            if "cause" in outcome:
-                print(outcome["cause"]["traceback"])  # to the study's log
-                cause = "{kind}: {message}".format(**outcome["cause"])
-                raise OrchestratorError(f"Preparing the images failed ({cause}). See logs/ray.log.")
-            done += outcome["value"]
-        advance(done)
+    options = {f"num_{name.lower()}s": amount for name, amount in resources.items() if amount}
+    if resources.get("GPU"):
+        options["max_calls"] = 0  # or Ray starts a new process for every task
+    outcomes = rows.map(_run_jobs, fn_args=(study, groups), max_retries=RETRIES, **options)
+    advance(done := 0)
+    try:
+        for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+            done += sum(_finished(json.loads(outcome)) for outcome in batch["outcome"])
+            advance(done)
+    except ray.exceptions.RayError as error:
+        traceback.print_exc()  # to the study's log
+        raise ShardError(type(error).__name__) from None

@@ -1,27 +1,24 @@
 """Run, resume and extend are one operation: do what the study lacks, in rounds."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from orchestrator.data.audit import alarms
 from orchestrator.data.listing import Listing, list_images
 from orchestrator.errors import DamagedFileError, OrchestratorError
 from orchestrator.execution import ingest
-from orchestrator.execution.session import Session
-from orchestrator.execution.shard_jobs import ViewJob
+from orchestrator.execution.engine import Engine
 from orchestrator.execution.tracker import Tracker
 from orchestrator.execution.weights import ensure_backbones, needed_backbones
-from orchestrator.execution.worker import Outcome, StudyKey, raise_if_fatal
+from orchestrator.execution.worker import Outcome, ShardError, raise_if_fatal
 from orchestrator.progress import Observer, Progress
-from orchestrator.search import retention, sharing
+from orchestrator.search import retention, rounds
 from orchestrator.search.costs import Costs
-from orchestrator.search.packing import Pack, make_packs, spread
-from orchestrator.search.placement import Placement
+from orchestrator.search.packing import Pack
 from orchestrator.search.planner import ATTEMPTS, Fit, Planner
 from orchestrator.storage import Location
 from orchestrator.study.backbones import Backbones
-from orchestrator.study.cache import view_shards
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.runs import Heartbeat, claim
 from orchestrator.study.store import Store
@@ -37,126 +34,91 @@ class Runner:
         self.store, self.sweep, self.observer = store, sweep, observer
         self._listing = listing
         self.backbones = Backbones(store)
-        self.session = Session(store.log)
-        self._study: StudyKey
+        self.engine: Engine
+        self._repaired: set[Location] = set()  # in this round
         self._damage: Counter[Location] = Counter()
 
     def listing(self) -> Listing:
         self._listing = self._listing or list_images(self.sweep.data, self.sweep.base)
         return self._listing
 
-    def _placement(self, preload: str | None = None) -> Placement:
-        if self.session.scratch:
-            return Placement(self.session.nodes(), self.sweep.resources)
-        self.observer.progress(Progress("starting Ray", 0, 0))
-        self.session.start(preload=preload)
-        placement, needed = self._placement(), {"the study and its weights": self._study[1]}
-        if self._listing and self._listing.witness:
-            needed["the data"] = self._listing.witness
-        self.session.check_cluster(needed)
-        return placement
-
-    def _map(self, stage: str, jobs: Sequence[Callable[[Store], None]], gpus: float = 0) -> None:
-        slots = self._placement().slots()
-        from orchestrator.execution.mapping import map_jobs
-
-        map_jobs(
-            self._study,
-            jobs,
-            slots,
-            gpus,
-            lambda n: self.observer.progress(Progress(stage, n, len(jobs))),
-        )
-
     def _ensure_backbones(self, configurations: list[Configuration]) -> None:
         if not all(self.backbones.has(*needed) for needed in needed_backbones(configurations)):
-            self._placement(preload="timm")
+            self.engine.placement(preload="timm")
             self.observer.progress(Progress("fetching weights", 0, 0))
-        ensure_backbones(
-            self.backbones, configurations, self.sweep.base, self.sweep.validation.seed
-        )
+        sweep = self.sweep
+        ensure_backbones(self.backbones, configurations, sweep.base, sweep.validation.seed)
 
-    def _admit(self) -> None:
-        """A sweep that is refused leaves an existing study as it was."""
+    def _begin_study(self) -> None:
         store, sweep, known = self.store, self.sweep, self.sweep.known_configurations
-        if store.has_dataset:
-            if self._listing:
-                ingest.verify(store, sweep, self._listing)
-            self._ensure_backbones(known)
-            store.write_sweep(sweep)
-            return
         store.write_sweep(sweep)
         self._ensure_backbones(known)
         ranged = any(axis.path[-1] == "image_size" for axis in sweep.space.ranges)
         sizes = set() if ranged else {phase.image_size for one in known for phase in one.phases}
-        ingest.ingest(store, sweep, self.listing(), sizes, partial(self._map, "decoding"))
+        ingest.ingest(store, sweep, self.listing(), sizes, self.engine.decode)
         found = store.info["audit"]
         for reason, number in found["exclusions"].items():
             self.observer.notice(f"Left out {count(number, 'file')}: {reason}.")
         for sentence in alarms(found):
             self.observer.notice(sentence)
 
+    def _admit_sweep(self) -> None:
+        """A sweep that is refused leaves the study as it was."""
+        if self._listing:
+            ingest.verify(self.store, self.sweep, self._listing)
+        asked, before = self.sweep.resources, self.store.read_sweep().resources
+        if any(getattr(asked, key) != getattr(before, key) for key in ("cpus", "gpus", "workers")):
+            self.engine.placement()
+        self._ensure_backbones(self.sweep.known_configurations)
+        self.store.write_sweep(self.sweep)
+
     def _repair(self, file: Location) -> None:
-        self._damage[file] += file.exists()
-        self._damage[file.parent] += not file.exists()
-        if self._damage[file] > ATTEMPTS or self._damage[file.parent] > 100_000:
+        self._damage[file] += file not in self._repaired  # many packs can meet one bad file
+        self._repaired.add(file)
+        if self._damage[file] > ATTEMPTS:
             raise OrchestratorError(f"{file} is damaged each time it is written. Check the disk.")
         if file.exists():
             self.observer.notice(f"{file} is damaged, and will be computed again.")
         self.store.set_aside(file)
 
-    def _prepare_inputs(self, packs: list[Pack], views: dict[str, sharing.Wanted]) -> None:
-        gpus = min(1, self._placement().gpus(light=False))
-        heaviest_first = sorted(views.items(), key=lambda item: -item[1].view.backbone.operations)
-        jobs = [
-            ViewJob(wanted.view, wanted.epoch, shard, gpus)
-            for folder, wanted in heaviest_first
-            for shard in view_shards(self.store, folder).missing()
-        ]
+    def _prepare(self, fits: list[Fit], planner: Planner, costs: Costs) -> list[Pack]:
+        """One round's packs, with all that they read in the cache."""
+        engine, placement = self.engine, self.engine.placement()
+        packs, views = rounds.choose_packs(fits, planner, costs, placement)
+        jobs = engine.missing_views(views)
         sizes = {pack.phase.image_size for pack in packs if not pack.views}
         sizes |= {job.view.phase.image_size for job in jobs}
-        ingest.ensure_pixels(self.store, self.listing, sizes, partial(self._map, "decoding"))
-        if jobs:
-            self._map("shared views", jobs, gpus)
-
-    def _pack(self, fits: list[Fit], planner: Planner, costs: Costs) -> list[Pack]:
-        placement, ledger = self._placement(), planner.ledger
-        budget = sharing.view_budget(self.store, self.sweep.resources.cache_gb)
-        packs, views = sharing.share_views(make_packs(fits, costs, planner.setbacks), costs, budget)
-        sharing.make_room(self.store, views, budget)
-        self._prepare_inputs(packs, views)
-        packs = spread(packs, placement.slots())
-        fits_in_sweep = len(ledger.settings) * ledger.folds.count
-        for pack in packs:
-            placement.assign(pack, costs, fits_in_sweep, planner.crashes[pack.fits[0].key])
-            for fit in pack.fits:
-                parents = (ledger.with_weights(p.id, fit.fold) for p in fit.configuration.parents)
-                pack.starts.append(
-                    [result.weights for result in parents if result and result.weights]
-                )
-        return [pack for pack in packs if pack.workers == packs[0].workers]
+        ingest.ensure_pixels(self.store, self.listing, sizes, engine.decode)
+        try:
+            engine.compute_views(jobs)
+        except ShardError as error:
+            # In packs, a failure is charged to the fits that cause it and spares the others.
+            self.observer.notice(f"{error} Each pack will compute its own features.")
+            for pack in packs:
+                pack.views = []
+                sizes.add(pack.phase.image_size)
+            ingest.ensure_pixels(self.store, self.listing, sizes, engine.decode)
+        return rounds.equip(packs, planner, costs, placement)
 
     def _settle(self, planner: Planner, tracker: Tracker, pack: Pack, outcome: Outcome) -> None:
         raise_if_fatal(outcome)
         if "value" in outcome:
+            # A team does not say which file it wrote.
             results = planner.ledger.read_results(outcome["value"] and [outcome["value"]])
-            if any(
-                r.measured.get("stored_weights", 0) > retention.ALWAYS_KEPT_WEIGHTS for r in results
-            ):
+            if any(map(retention.is_large, results)):
                 retention.prune(planner)
             tracker.advance(pack.fits)
         elif "damaged" in outcome:
             self._repair(Location(outcome["damaged"]))
         else:
-            cause = outcome["cause"]
+            cause, fits = outcome["cause"], count(len(pack.fits), "fit")
             print(cause["traceback"])  # to the study's log
-            self.observer.notice(
-                f"An attempt at {count(len(pack.fits), 'fit')} failed: {cause['message']}"
-            )
+            self.observer.notice(f"An attempt at {fits} failed: {cause['message']}")
             crashed = "crashed" in outcome or "memory" in cause["kind"].lower()
-            planner.charge(pack.fits, cause, crashed=crashed)
+            planner.charge(pack.fits, cause, crashed=crashed, blame=outcome.get("blame", 1))
 
     def _next_fits(self, planner: Planner) -> list[Fit]:
+        self._repaired.clear()
         planner.ledger.refresh()
         for file in planner.ledger.take_damaged():
             self._repair(file)
@@ -168,38 +130,33 @@ class Runner:
         while fits := self._next_fits(planner):
             self._ensure_backbones(planner.contenders)
             try:
-                packs = self._pack(fits, planner, costs)
+                packs = self._prepare(fits, planner, costs)
             except DamagedFileError as error:
                 self._repair(error.args[0])
                 continue
-            from orchestrator.execution.tuning import run_packs
-
             tracker.begin_round()
-            assert self.session.scratch is not None
-            settle = partial(self._settle, planner, tracker)
-            slots = self._placement().slots(light=any(pack.views for pack in packs))
-            run_packs(
-                self._study, packs, max(1, slots // packs[0].workers), self.session.scratch, settle
-            )
+            self.engine.train(packs, partial(self._settle, planner, tracker))
             heart.beat()
 
     def run(self, revive: Sequence[Configuration] = ()) -> Planner:
         """With `revive`, trains only what gives those configurations their weights again."""
+        store, witness = self.store, self._listing.witness if self._listing else None
         with (
-            claim(self.store) as heart,
-            self.session,
-            transcribed(self.store, self.observer) as self.observer,
+            claim(store) as heart,
+            transcribed(store, self.observer) as self.observer,
+            Engine(store, heart, self.sweep.resources, witness, self.observer) as self.engine,
         ):
-            self._study = self.store.root.uri, heart.file.uri
             if revive:
                 self._ensure_backbones(list(revive))
+            elif store.has_dataset:
+                self._admit_sweep()
             else:
-                self._admit()
-            ledger = Ledger(self.store, self.sweep.search.metric)
+                self._begin_study()
+            ledger = Ledger(store, self.sweep.search.metric)
             retention.clear_leftovers(ledger)
             planner = Planner(ledger, self.sweep, revive)
             self._rounds(planner, heart)
             retention.prune(planner)
-            if not revive and not planner.given_up:
-                self.store.checkpoints.delete()
+            if all(ledger.state(name) not in ("pending", "failed") for name in ledger.settings):
+                store.checkpoints.delete()
         return planner

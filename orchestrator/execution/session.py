@@ -71,11 +71,14 @@ class Session(ExitStack):
             self.callback(lambda: self.log.write(file.read_bytes()))
         stream = file.open("a", buffering=1, encoding="utf-8")
         self.callback(_close_quietly, stream)
+        handler = logging.StreamHandler(stream)
+        handler.setLevel(logging.INFO)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         for name in LOGGERS:
             importlib.import_module(name)
         for logger in map(logging.getLogger, LOGGERS):
             self.callback(setattr, logger, "handlers", logger.handlers)
-            logger.handlers = [] if logger.propagate else [logging.StreamHandler(stream)]
+            logger.handlers = [] if logger.propagate else [handler]
         self.enter_context(redirect_stdout(stream))
         self.enter_context(redirect_stderr(stream))
 
@@ -99,9 +102,8 @@ class Session(ExitStack):
     def _init(self, preload: str | None, **options: Any) -> None:
         import ray
 
-        if (
-            not self.on_cluster
-        ):  # in case the caller's program imported Ray before the setting was made
+        # The caller's program may have imported Ray before the setting was made.
+        if not self.on_cluster:
             ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
         loader = threading.Thread(target=importlib.import_module, args=(preload or "ray",))
         loader.start()

@@ -50,6 +50,7 @@ class ViewJob:
     view: View
     epoch: int | None
     shard: int
+    threads: int
     gpus: float
     # A worker keeps the backbone of its last job, since the next one usually wants it too.
     _loaded: ClassVar[dict[Any, "Backbone"]] = {}
@@ -60,7 +61,7 @@ class ViewJob:
         from orchestrator.training.hardware import resolve_precision
 
         phase = self.view.phase
-        device = claim_device(1, self.gpus)
+        device = claim_device(self.threads, self.gpus)
         if (key := (self.view.folder(None), device)) not in self._loaded:
             self._loaded.clear()
             self._loaded[key] = load_backbone(store.backbones, self.view.backbone, phase).to(device)

@@ -49,7 +49,7 @@ class _Task:
 
 
 def _crash(error: object) -> Outcome:
-    kind = "OutOfMemory" if "memory" in str(error).lower()[:400] else "WorkerCrash"
+    kind = "OutOfMemory" if "OutOfMemoryError" in str(error) else "WorkerCrash"
     message = "the worker ran out of memory" if kind == "OutOfMemory" else "the worker died"
     return {"crashed": True, "cause": {"kind": kind, "message": message, "traceback": str(error)}}
 
@@ -117,10 +117,12 @@ def run_packs(
         with environment({"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}):
             tuner.fit()
     except Exception:
-        if not (watcher.stopped_by or watcher.running):
-            raise
-        # Tune gives up altogether on an out-of-memory kill, and does not say whose it was.
-        for index in sorted(watcher.running) if not watcher.stopped_by else ():
-            watcher.settle(index, _crash(traceback.format_exc()))
+        if not watcher.stopped_by:
+            if not watcher.running or "OutOfMemoryError" not in (trace := traceback.format_exc()):
+                raise
+            # Tune gives up altogether on an out-of-memory kill, and does not say whose it was.
+            suspects = sorted(watcher.running)
+            for index in suspects:
+                watcher.settle(index, _crash(trace) | {"blame": max(0.25, 1 / len(suspects))})
     if watcher.stopped_by:
         raise watcher.stopped_by

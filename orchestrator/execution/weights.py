@@ -4,11 +4,12 @@ import hashlib
 import logging
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError, is_full_disk
 from orchestrator.storage import Location
-from orchestrator.study.arrays import write_tensors
+from orchestrator.study.arrays import tensor_checksum, write_tensors
 from orchestrator.study.backbones import BackboneFacts, Backbones
 from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.text import short_hash
@@ -55,24 +56,38 @@ def _fetch(name: str, phase: Phase, file: Location | None, seed: int) -> "Backbo
         ) from None
 
 
+def _shape(backbone: "Backbone") -> dict[str, Any]:
+    names = ("channels", "positions", "operations", "activations")
+    return {name: getattr(backbone, name) for name in names}
+
+
 def _store(backbones: Backbones, name: str, phase: Phase, file: Location | None, seed: int) -> None:
+    known = backbones.every_size(name, phase)
+    if known and not known[0].fixed_size and (backbones.folder / known[0].file).exists():
+        shape = _shape(_fetch(name, phase.model_copy(update={"pretrained": False}), None, seed))
+        backbones.put(phase, replace(known[0], **shape))
+        return
     backbone = _fetch(name, phase, file, seed)
     fixed = bool(backbone.net.pretrained_cfg.get("fixed_input_size"))
     stored = f"{short_hash([name, phase.pretrained, fixed and phase.image_size])}.safetensors"
     tensors = {key: tensor.numpy() for key, tensor in backbone.state_dict().items()}
+    digest = tensor_checksum(tensors)
+    if any(facts.file == stored and facts.digest != digest for facts in known):
+        raise InputError(
+            f"{backbones.folder / stored} is lost, and {name} now comes with other weights than "
+            "this study was trained on. Restore the file from a copy, or start a new study."
+        )
+    write_tensors(backbones.folder / stored, tensors)
     facts = BackboneFacts(
         name=name,
         file=stored,
-        digest=write_tensors(backbones.folder / stored, tensors),
-        source_digest=file and _file_digest(file),
+        digest=digest,
+        source_digest=_file_digest(file) if file else None,
         fixed_size=fixed,
         mean=backbone.mean.flatten().tolist(),
         std=backbone.std.flatten().tolist(),
-        channels=backbone.channels,
-        positions=backbone.positions,
         parameters=sum(parameter.numel() for parameter in backbone.parameters()),
-        operations=backbone.operations,
-        activations=backbone.activations,
+        **_shape(backbone),
     )
     backbones.put(phase, facts)
 
@@ -92,7 +107,10 @@ def ensure_backbones(
 ) -> None:
     for name, phase in needed_backbones(configurations):
         file = Location.of(phase.pretrained, base) if isinstance(phase.pretrained, str) else None
-        if file and file.exists() and backbones.source_digests(name, phase) - {_file_digest(file)}:
+        used = (
+            {facts.source_digest for facts in backbones.every_size(name, phase)} if file else set()
+        )
+        if file and file.exists() and used - {_file_digest(file)}:
             raise InputError(
                 f"training.pretrained: {file} has changed since this study used it. "
                 "Give the new weights a new file name."

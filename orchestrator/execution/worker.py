@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import DamagedFileError, InputError, is_full_disk
+from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, is_full_disk
 from orchestrator.execution.privacy import restore_home
 from orchestrator.storage import Location
 from orchestrator.study.store import Store
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 Outcome = dict[str, Any]
 StudyKey = tuple[str, str]  # what `open_store` takes
+
+
+class ShardError(OrchestratorError):
+    def __str__(self) -> str:
+        return f"Preparing the images failed ({self.args[0]}). `logs STUDY --ray` says more."
 
 
 @lru_cache(maxsize=2)

@@ -29,7 +29,9 @@ def trunks(facts: Sequence[BackboneFacts], phase: Phase, folder: Location | None
     """Without a folder of weights, the trunks have no backbone and take features."""
     return [
         Trunk(
-            one.channels, one.width(phase.head.pool), folder and load_backbone(folder, one, phase)
+            one.channels,
+            one.width(phase.head.pool),
+            load_backbone(folder, one, phase) if folder else None,
         )
         for one in facts
     ]

@@ -1,6 +1,7 @@
 """The model card."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def _text(value: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|#&])", r"\\\1", " ".join(str(value).split()))
 
 
-def _table(header: list[str], rows: list[list[object]]) -> str:
+def _table(header: list[str], rows: list[list[Any]]) -> str:
     lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from orchestrator.data.dataset import find_copies, group, identify
+from orchestrator.data.classes import UNWANTED
+from orchestrator.data.dataset import all_exclusions, find_copies, group, identify
 from orchestrator.data.listing import COLUMN, Listing, list_images
 from orchestrator.errors import InputError, bullets, suggest
 from orchestrator.inference.model import Model
@@ -28,13 +29,14 @@ class ExternalSet(NamedTuple):
     data: Data
 
 
-def _match_classes(listing: Listing, classes: Sequence[str]) -> None:
+def _match_classes(listing: Listing, classes: Sequence[str], dropped: pd.Series) -> None:
     known = {name.casefold(): name for name in classes}
-    for label in sorted(set(listing.images.label)):
+    for label in sorted({*listing.images.label, *dropped}):
         if label.casefold() not in known:
             raise InputError(
                 f"The external set has the label '{label}', and the study has no such class. "
-                f"{suggest(label, classes)} Map it with --set 'data.classes={{CLASS: LABEL}}'."
+                f"{suggest(label, classes)} Choose and map labels with --set "
+                f"'data.classes={{CLASS: LABEL}}'."
             )
     listing.images["label"] = listing.images.label.str.casefold().map(known)
 
@@ -46,12 +48,16 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
     if others := written.keys() - {"data"}:
         raise InputError(f"--set {min(others)}: an external set takes only data settings.")
     data = validate(Data, written["data"], "data")
-    if own and not data.classes:
+    if inherited := bool(own and not data.classes):
         taken = {label.casefold() for labels in own.values() for label in labels}
         both = {c: own.get(c, ()) + (c,) * (c.casefold() not in taken) for c in classes}
         data = data.model_copy(update={"classes": both})
     listing = list_images(data, ".", every_class=False)
-    _match_classes(listing, classes)
+    reasons = listing.exclusions.reason
+    unknown = reasons[reasons.str.startswith(UNWANTED) & inherited].str.removeprefix(
+        f"{UNWANTED}: "
+    )
+    _match_classes(listing, classes, unknown)
     place = Location.of(path)
     if place.name.casefold().startswith(("manifest.", "metadata.")):
         place = place.parent
@@ -67,10 +73,10 @@ def _mark_overlap(store: Store, images: pd.DataFrame, observer: Observer) -> Non
     first = find_copies(pd.concat([ours, images], ignore_index=True))[len(ours) :]
     copied = first < len(ours)
     known = images.patient.isin(ours.patient.dropna()).to_numpy()
-    images["in_study"] = copied | known
+    images["picture_in_study"], images["patient_in_study"] = copied, known
     if patients := sorted(set(images.patient[known])):
         observer.notice(
-            f"The study also has {count(len(patients), 'patient')}:{bullets(patients, None)}"
+            f"The study also has {count(len(patients), 'patient id')}:{bullets(patients, None)}"
         )
     if copied.any():
         pairs = zip(images.image[copied], ours.image.to_numpy()[first[copied]], strict=True)
@@ -85,28 +91,27 @@ def evaluate_set(
 ) -> None:
     name, listing, data = wanted
     store, files = ledger.store, listing.images.file.tolist()
-    tables, images = [], None
-    for config_id in config_ids:
-        scores, facts = Model.from_study(ledger, config_id).score(files)
-        if images is None:
-            images = identify(listing, facts, data)
-            group(images)
-            _mark_overlap(store, images, observer)
-            for reason, number in (
-                pd.concat([listing.exclusions.reason, images.excluded]).value_counts().items()
-            ):
-                observer.notice(f"Left out {count(number, 'file')}: {reason}.")
-        kept = ["image", "patient", "label", "group", "digest", "in_study"]
-        kept += [column for column in images if column.startswith(COLUMN)]
-        probabilities = pd.DataFrame(
-            scores, columns=[f"p_{label}" for label in ledger.folds.classes]
-        )
-        table = images[kept].assign(config_id=config_id, split=name).join(probabilities)
-        tables.append(table[images.excluded.isna()])
-    file = store.external / f"{short_hash(name)}.parquet"
-    if file.exists():
+    scored = {one: Model.from_study(ledger, one).score(files) for one in config_ids}
+    images = identify(listing, scored[config_ids[0]][1], data)
+    group(images)
+    _mark_overlap(store, images, observer)
+    exclusions = all_exclusions(listing, images)
+    for reason, number in exclusions.reason.value_counts().items():
+        observer.notice(f"Left out {count(number, 'file')}: {reason}.")
+    kept = ["image", "patient", "label", "group", "digest", "picture_in_study", "patient_in_study"]
+    kept += [column for column in images if column.startswith(COLUMN)]
+    columns = [f"p_{label}" for label in ledger.folds.classes]
+    tables = [
+        images[kept]
+        .assign(config_id=one, split=name)
+        .join(pd.DataFrame(scores, columns=columns))[images.excluded.isna()]
+        for one, (scores, _) in scored.items()
+    ]
+    folder = store.external / short_hash(name)
+    if (file := folder / "predictions.parquet").exists():
         earlier, identity = read_table(file).to_pandas(), ["image", "label", "digest"]
         if not np.array_equal(earlier[identity].drop_duplicates(), tables[0][identity]):
             raise InputError(f"The study has another external set named '{name}'. Use --name.")
         tables.append(earlier[~earlier.config_id.isin(config_ids)])
+    write_table(folder / "exclusions.parquet", exclusions)
     write_table(file, pd.concat(tables, ignore_index=True))

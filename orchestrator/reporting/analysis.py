@@ -122,8 +122,12 @@ class Analysis:
     def _left_out(self, position: int, resamples: np.ndarray) -> np.ndarray:
         name = self.ranked.config_id.iloc[position]
         block = self._block_of[name]
-        scores = block.pick([block.ids.index(name)]).scores(block.cohort.weights[:, resamples] == 0)
-        return scores.overall(self.metric)[0]
+        own, left_out = block.pick([block.ids.index(name)]), block.cohort.weights == 0
+        if self.metric != "calibration_error":
+            return own.scores(left_out[:, resamples]).overall(self.metric)[0]
+        # This metric rises as images get fewer, which has nothing to do with selection.
+        values = own.scores(left_out).overall(self.metric)[0]
+        return values[resamples] - np.nanmean(values) + self.ranked[self.metric].iloc[position]
 
     def _compare(self, samples: np.ndarray) -> pd.DataFrame:
         scores, ids = self.ranked[self.metric].to_numpy(), self.ranked.config_id.tolist()

@@ -33,14 +33,15 @@ def fingerprint(store: Store, options: Options) -> str:
     return short_hash([files, asdict(options), named, __version__])
 
 
+def _sizes(folder: Location) -> dict[str, int]:
+    return {name: entry.size for name in FILES if (entry := (folder / name).entry())}
+
+
 def is_current(store: Store, options: Options) -> bool:
     with suppress(FileNotFoundError, DamagedFileError):
         summary = (store.report / "summary.json").read_json()
-        sizes = {name: entry.size for name, entry in store.report.files().items() if name in FILES}
-        return (summary.get("built_from"), summary.get("files")) == (
-            fingerprint(store, options),
-            sizes,
-        )
+        found = summary.get("built_from"), summary.get("files")
+        return found == (fingerprint(store, options), _sizes(store.report))
     return False
 
 
@@ -73,8 +74,7 @@ def build_report(places: Sequence[Location], folder: Location, options: Options)
             sources.append(read_study(store, options))
         else:
             sources.append(read_predictions(place))
-    taken = folder.files().keys() & {*FILES} if folder.is_folder() else ()
-    if folder.entry() or (taken and not (folder / "leaderboard.parquet").exists()):
+    if folder.entry() or ((taken := _sizes(folder)) and "leaderboard.parquet" not in taken):
         raise InputError(f"{folder} holds files that a report would replace. Give another --out.")
     known = [name for source in sources for name in source.settings]
     for name in options.named:
@@ -95,7 +95,7 @@ def build_report(places: Sequence[Location], folder: Location, options: Options)
         "answer": list(wording.answer(analysis, sources)),
         "cautions": wording.cautions(analysis, sources),
         "built_from": built_from,
-        "files": {name: entry.size for name, entry in folder.files().items() if name in FILES},
+        "files": _sizes(folder),
     }
     (folder / "summary.json").write_json(summary)
     return summary

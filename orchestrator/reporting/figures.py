@@ -18,7 +18,9 @@ Figure = dict[str, Any]
 def plain_numbers(values: Any, places: int = 4) -> Any:
     """Nested lists for JSON, with None for what is undefined."""
     array = np.asarray(values, float).round(places)
-    return np.where(np.isfinite(array), array.astype(object), None).tolist()
+    cells = array.astype(object)
+    cells[~np.isfinite(array)] = None
+    return cells.tolist()
 
 
 def _series(name: str, x: Any, y: Any, **more: Any) -> dict[str, Any]:

@@ -26,7 +26,8 @@ MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
 
 
 def _cohort(images: pd.DataFrame, classes: list[str], seed: int) -> Cohort:
-    kept = ["image", "patient", "group", "fold", *(c for c in images if c.startswith(COLUMN))]
+    notes = (c for c in images if c.startswith(COLUMN) or c.endswith("_in_study"))
+    kept = ["image", "patient", "group", "fold", *notes]
     labels = pd.Categorical(images.label, classes).codes.astype(int)
     return Cohort(images[kept].assign(label=labels).reset_index(drop=True), seed)
 
@@ -48,17 +49,20 @@ def _ensemble_block(ids: list[str], split: str, cohort: Cohort, scores: np.ndarr
     return Block(ids, split, cohort, rows, np.full(len(rows), ENSEMBLE), scores)
 
 
-def _external_blocks(store: Store, classes: list[str], overlap: dict[str, int]) -> Iterator[Block]:
-    for file in store.external.files():
-        table = read_table(store.external / file).to_pandas()
-        ids = list(table.config_id.unique())
-        first = table[table.config_id == ids[0]]
-        scores = table[[f"p_{name}" for name in classes]].to_numpy(np.float32)
-        overlap[first.split.iloc[0]] = int(first.in_study.sum())
-        cohort = _cohort(first.assign(fold=ENSEMBLE), classes, 0)
-        yield _ensemble_block(
-            ids, first.split.iloc[0], cohort, scores.reshape(len(ids), len(first), -1)
-        )
+def _external_sets(store: Store, classes: list[str]) -> Iterator[tuple[Block, pd.DataFrame]]:
+    """Each set's predictions, and what was left out of it."""
+    for name in store.external.files():
+        if (file := store.external / name).name == "predictions.parquet":
+            table = read_table(file).to_pandas()
+            ids = list(table.config_id.unique())
+            first, split = table[table.config_id == ids[0]], table.split.iloc[0]
+            scores = table[[f"p_{label}" for label in classes]].to_numpy(np.float32)
+            cohort = _cohort(first.assign(fold=ENSEMBLE), classes, 0)
+            block = _ensemble_block(ids, split, cohort, scores.reshape(len(ids), len(first), -1))
+            yield (
+                block,
+                read_table(file.parent / "exclusions.parquet").to_pandas().assign(split=split),
+            )
 
 
 def _behind(ledger: Ledger, name: str) -> dict[int, list[list[Result]]]:
@@ -95,7 +99,7 @@ def _history(ledger: Ledger) -> pd.DataFrame:
             for phase, members in enumerate(phases):
                 trained = [member.history for member in members if len(member.history)]
                 if epochs := min(map(len, trained), default=0):
-                    curves.append(sum(one[:epochs] for one in trained) / len(trained))
+                    curves.append(np.add.reduce([one[:epochs] for one in trained]) / len(trained))
                     places.append(np.full((epochs, 3), (fold, phase, start)))
                     places[-1][:, 2] += np.arange(epochs)
                     ids += [name] * epochs
@@ -183,14 +187,14 @@ def read_study(store: Store, options: Options) -> Source:
         scores = [np.mean([r.test for r in ledger.results(name)], axis=0) for name in finalists]
         cohort = _cohort(sealed, classes, seed)
         blocks.append(_ensemble_block(finalists, "test", cohort, np.stack(scores)))
-    overlap: dict[str, int] = {}
-    blocks += _external_blocks(store, classes, overlap)
+    external = list(_external_sets(store, classes))
+    blocks += [block for block, _ in external]
     problems = ["config_id", "status", "fold", "reason", "detail"]
     tables = {
         "history": _history(ledger),
         "problems": pd.DataFrame(_problems(ledger), columns=problems).astype({"fold": "Int64"}),
         "contributions": stacked(_contributions(ledger, name) for name in finalists),
-        "exclusions": dataset.exclusions,
+        "exclusions": pd.concat([dataset.exclusions, *(table for _, table in external)]),
         "copies": copies(images),
     }
     gallery = store.gallery.read_json() if options.images and store.gallery.exists() else None
@@ -200,7 +204,14 @@ def read_study(store: Store, options: Options) -> Source:
         "provenance": _provenance(ledger),
         "seconds": seconds_spent(store),
         "test_images": len(ledger.folds.rows(TEST)),
-        "overlap": overlap,
+        "external": {
+            block.split: {
+                "left_out": len(table),
+                **block.cohort.images.filter(like="_in_study").sum(),
+            }
+            for block, table in external
+        },
+        "search_seed": sweep.search.seed,
         "damaged": len(ledger.take_damaged()),
         "gallery": gallery,
     }

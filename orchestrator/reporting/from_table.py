@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.manifest import USUAL_NAMES
 from orchestrator.data.tables import plain, read_table
 from orchestrator.errors import InputError, suggest
 from orchestrator.reporting.model import ENSEMBLE, Block, Cohort, Source
@@ -40,6 +41,7 @@ def _load(file: Location) -> pd.DataFrame:
             "column and a `p_<class>` column for each class."
         )
     keys = {plain(key): key for key in KEYS}
+    keys |= dict.fromkeys(USUAL_NAMES["patient"][0].split(), "patient")
     table = table.rename(
         columns=lambda c: f"p_{c[2:].strip()}" if _is_probability(c) else keys.get(plain(c), "")
     )
@@ -160,4 +162,8 @@ def read_predictions(file: Location) -> Source:
             state: dict[str, Any] = {"status": "complete" if complete else "pending"}
             state |= {"folds_done": len(set(block.folds) - {ENSEMBLE})}
             rows += [{"config_id": one, **state} for one in block.ids if split == "validation"]
-    return Source(name, classes, rows, {row["config_id"]: {} for row in rows}, blocks)
+    named = table[(splits == "validation") & (table.patient != "")]
+    folds = named.groupby(["patient", "config_id"]).fold.nunique()
+    leaked = folds[folds > 1].index.unique("patient").size
+    settings: dict[str, dict[str, Any]] = {row["config_id"]: {} for row in rows}
+    return Source(name, classes, rows, settings, blocks, patients_in_several_folds=leaked)

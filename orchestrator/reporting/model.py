@@ -25,7 +25,9 @@ class Cohort:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        return resample(self.images.group.to_numpy(), self.images.fold.to_numpy(), self.seed)
+        """One patient alone shows no variation, so then nothing is drawn and no interval given."""
+        drawn = resample(self.images.group.to_numpy(), self.images.fold.to_numpy(), self.seed)
+        return drawn if self.images.group.nunique() > 1 else np.zeros_like(drawn)
 
 
 @dataclass
@@ -71,6 +73,7 @@ class Source:
     blocks: list[Block]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # passed on as they are
     study: dict[str, Any] | None = None  # what only a study can tell
+    patients_in_several_folds: int = 0
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import pandas as pd
 from orchestrator.data.classes import choose_focus
 from orchestrator.reporting import figures, sections, wording
 from orchestrator.reporting.analysis import DETAILED, Analysis
+from orchestrator.reporting.methods import methods
 from orchestrator.reporting.model import Source
 from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
 from orchestrator.sweep.labels import show
@@ -103,7 +104,7 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         run_time=duration(seconds),
         problems=list(sections.problems(analysis)),
         galleries=[study["gallery"] for study in studies if study["gallery"]],
-        methods=[(source.name, wording.methods(analysis, source)) for source in sources],
+        methods=[(source.name, methods(analysis, source)) for source in sources],
         data=data,
         style=(assets / "page.css").read_text("utf-8"),
         scripts=[

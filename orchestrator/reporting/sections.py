@@ -109,27 +109,36 @@ def subgroups(analysis: Analysis) -> Iterator[Table]:
         yield _score_table(analysis, f"The leader by {column}", [column, "images"], rows, footnote)
 
 
+def _about_split(split: str, sources: Sequence[Source]) -> tuple[str, str]:
+    """A held-out table's title, and what is known of its images."""
+    studies = [source.study for source in sources if source.study]
+    ensemble = "Scored by the mean of the fold models, with no part in ranking, racing or search."
+    if split == "test" and any(study["test_images"] for study in studies):
+        return "Sealed test set", ensemble
+    if facts := next((s["external"][split] for s in studies if split in s["external"]), None):
+        remarks = {
+            "picture_in_study": "Also in the study, which flatters the scores",
+            "patient_in_study": "With a patient id that the study also uses",
+            "left_out": "Left out",
+        }
+        said = (
+            f"{text}: {count(facts[key], 'file')}." for key, text in remarks.items() if facts[key]
+        )
+        return f"External set {split}", " ".join([ensemble, *said])
+    return f"Split {split}", "As given in the table of predictions. It had no part in this ranking."
+
+
 def held_out(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
     table, classes = analysis.tables["held_out"], analysis.tables["classes"]
-    overlap = {
-        k: v for source in sources if source.study for k, v in source.study["overlap"].items()
-    }
     for split, part in table.groupby("split", sort=False) if len(table) else ():
-        title = "Sealed test set" if split == "test" else f"External set {split}"
-        footnote = _why_undefined(part)
-        if overlap.get(split):
-            footnote += (
-                f" The study also holds {overlap[split]:,} of these images or their "
-                "patients, which flatters the scores."
-            )
+        title, about = _about_split(split, sources)
+        footnote = f"{about} {_why_undefined(part)}"
         rows = [
             ([_named(analysis, row.config_id), Cell(f"{row.images:,}")], row)
             for _, row in part.head(MOST_ROWS).iterrows()
         ]
         yield _score_table(analysis, title, ["configuration", "images"], rows, footnote)
-        first = (
-            analysis.leader if analysis.leader in set(part.config_id) else part.config_id.iloc[0]
-        )
+        first = next((c for c in part.config_id if c == analysis.leader), part.config_id.iloc[0])
         own = classes[(classes.split == split) & (classes.config_id == first)]
         keys = ["recall", "precision", "specificity", "auc"]
         body = [

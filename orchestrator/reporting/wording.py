@@ -1,4 +1,4 @@
-"""The report's sentences: the answer, the cautions and the methods paragraph."""
+"""The report's sentences: the answer and the cautions."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,18 +8,17 @@ from orchestrator.data.audit import alarms
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.model import Source
 from orchestrator.stats.names import METRICS
-from orchestrator.stats.resampling import RESAMPLES
-from orchestrator.sweep.labels import describe, show
-from orchestrator.text import count
+from orchestrator.sweep.labels import describe
+from orchestrator.text import count, listed
 
 CLOSE_SHORTCUT = 0.05  # in AUC
-SEARCHES = {"grid": "a full grid", "random": "random search", "tpe": "TPE (Optuna)"}
 
 
 def number(value: float | None, signed: bool = False) -> str:
     if value is None or math.isnan(value):
         return "undefined"
-    return f"{round(value, 3) + 0.0:{'+' if signed else ''}.3f}".replace("-", "−")
+    rounded = round(value, 3) + 0.0
+    return f"{rounded:{'+' if signed and rounded else ''}.3f}".replace("-", "−")
 
 
 def span(row: Any, key: str, signed: bool = False) -> str:
@@ -27,10 +26,6 @@ def span(row: Any, key: str, signed: bool = False) -> str:
     return (
         "" if low is None or math.isnan(low) else f"{number(low, signed)} to {number(high, signed)}"
     )
-
-
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def name_of(analysis: Analysis, config_id: str) -> str:
@@ -47,7 +42,7 @@ def _against_the_rest(analysis: Analysis) -> Iterator[str]:
     summary, title = analysis.summary, METRICS[analysis.metric].title
     second, others = analysis.tables["comparisons"].iloc[1], summary["tied"] - 1
     gap = (
-        f"The runner-up's {title} differs by {number(second.difference, True)} "
+        f"Against it, the runner-up scores {number(second.difference, True)} in {title} "
         f"({span(second, 'difference', True)})."
     )
     if others:
@@ -57,13 +52,21 @@ def _against_the_rest(analysis: Analysis) -> Iterator[str]:
         )
     else:
         yield f"{gap} Every other complete configuration is measurably worse."
+    if len(analysis.axes) > 1 and summary["tied"] < len(analysis.ranked):
+        yield from _what_mattered(analysis)
+
+
+def _what_mattered(analysis: Analysis) -> Iterator[str]:
     effects = analysis.tables["effects"]
-    if len(analysis.axes) > 1 and len(effects) and effects.importance.notna().any():
-        top = effects.loc[effects.importance.idxmax()]
+    clear = (
+        effects[(effects.effect_low > 0) | (effects.effect_high < 0)] if len(effects) else effects
+    )
+    if len(clear) and (share := clear.importance.max()) > 0:
+        # Settings that only ever change together have one effect between them.
+        axes = list(clear["axis"][clear.importance > share - 1e-9].unique())
         yield (
-            f"The setting that mattered most is {top['axis']}: it accounts for "
-            f"{top.importance:.0%} "
-            f"of the variation in {title}."
+            f"What mattered most is {' together with '.join(axes)}, which accounts for "
+            f"{share:.0%} of the variation in {METRICS[analysis.metric].title}."
         )
 
 
@@ -146,85 +149,10 @@ def cautions(analysis: Analysis, sources: Sequence[Source]) -> list[str]:
             sentences += _study_cautions(analysis, source.study)
         elif any(block.cohort.images.patient.isna().all() for block in source.blocks):
             sentences.append(f"{source.name} names no patients, so its intervals resample images.")
-    return list(dict.fromkeys(sentences))
-
-
-def _design(study: dict[str, Any]) -> Iterator[str]:
-    found, validation = study["audit"], study["validation"]
-    counts = listed([f"{entry['label']}: {entry['images']:,}" for entry in found["classes"]])
-    kind = "synthetic chest phantoms" if study["synthetic"] else "chest radiographs"
-    total = sum(entry["images"] for entry in found["classes"])
-    unknown = round(sum(entry["images"] * entry["without_patient"] for entry in found["classes"]))
-    yield (
-        f"We used {total:,} {kind} ({counts}), of which {total - unknown:,} came from "
-        f"{count(found['patients'], 'identified patient')}."
-    )
-    if study["test_images"]:
-        yield (
-            f"A test set of {count(study['test_images'], 'image')} was sealed before any training."
-        )
-    how = (
-        f"{validation['folds']}-fold cross-validation"
-        if validation["folds"] > 1
-        else "one held-out split"
-    )
-    given = validation["folds"] == 1 and validation["test"] == "given"
-    yield (
-        f"Models were compared by {how}, {'as given with the data or else ' * given}stratified "
-        "by class "
-        f"(seed {validation['seed']}). Images of one patient, and copies of one image, were "
-        "kept together."
-    )
-
-
-def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
-    rows = list(source.settings.values())
-    keys = [key for key in (rows[0] if rows else ()) if "." not in key and key != "source"]
-    varied, fixed = [], []
-    for key in keys:
-        values = sorted({row[key] for row in rows}, key=lambda v: (isinstance(v, str), v))
-        texts = list(map(show, values))
-        if len(values) > 1:
-            varied.append(
-                f"{key} ({', '.join(texts) if len(texts) <= 8 else f'{texts[0]} to {texts[-1]}'})"
+        if source.patients_in_several_folds:
+            sentences.append(
+                f"{source.name} has {count(source.patients_in_several_folds, 'patient')} in more "
+                "than one fold. Its models trained on patients that they scored, which "
+                "flatters them."
             )
-        elif values[0] not in (0, "[]") or key == "pretrained":
-            fixed.append(f"{key} {texts[0]}")
-    how = listed([SEARCHES[method] for method in study["methods"]])
-    yield f"We tried {count(len(rows), 'configuration')}" + (
-        f", by {how} over {listed(varied)}." if varied else "."
-    )
-    yield f"All used {listed(fixed)}. The weight c applied to the class {study['focus']}."
-    if study["raced"]:
-        yield "After each fold, those that the leader beat in 99% of paired resamples were dropped."
-    made = study["provenance"]
-    versions = [
-        f"{key[11:]} {'/'.join(v)}" for key, v in made.items() if key.startswith("version of ")
-    ]
-    if versions:
-        yield (
-            f"Training ran on {listed(made['device'])} in {listed(made['precision'])}, with "
-            f"{listed(versions)}."
-        )
-
-
-def methods(analysis: Analysis, source: Source) -> str:
-    study = source.study
-    opening = (
-        [*_design(study), *_search(source, study)]
-        if study
-        else ["These predictions were made elsewhere."]
-    )
-    return " ".join(
-        [
-            *opening,
-            f"Configurations were ranked by {METRICS[analysis.metric].title}. AUC is the macro "
-            "one-against-rest value averaged over folds; accuracy, kappa and the confusion "
-            "matrices "
-            f"pool the held-out predictions. The 95% intervals come from {RESAMPLES:,} bootstrap "
-            "resamples of patients within folds. They hold the trained models fixed, and so leave "
-            "out the variation from training again. Configurations tied with the leader form a 95% "
-            "model confidence set (Hansen et al., 2011), and the leader's score was corrected for "
-            "selection by BBC-CV (Tsamardinos et al., 2018).",
-        ]
-    )
+    return list(dict.fromkeys(sentences))

@@ -3,7 +3,7 @@
 import itertools
 
 from orchestrator.data.folds import Folds
-from orchestrator.study.backbones import Backbones
+from orchestrator.study.backbones import BackboneFacts, Backbones
 from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.sweep.schedules import SCHEDULES
 
@@ -11,6 +11,11 @@ PROCESS_BYTES = 10**9
 # Weights, gradients, two optimizer moments, and an optimizer's working copies.
 BYTES_PER_LEARNED_WEIGHT = 4 * 7
 STEP_OPERATIONS = 3e6  # a small step's overhead, as arithmetic that would take as long
+
+
+def backbone_memory(facts: BackboneFacts) -> float:
+    """Loading holds the weights twice."""
+    return PROCESS_BYTES + 8 * facts.parameters
 
 
 class Costs:
@@ -48,7 +53,9 @@ class Costs:
         images = min(phase.batch_size, phase.micro_batch or phase.batch_size)
         kept = images if phase.trainable != "head" else 1
         weights = members * self.learned_parameters(configuration) * BYTES_PER_LEARNED_WEIGHT
-        return PROCESS_BYTES + weights + 10 * kept * activations
+        return (
+            max(map(backbone_memory, self.backbones.of(phase))) + weights + 10 * kept * activations
+        )
 
     def work(self, configuration: Configuration, fold: int) -> float:
         """Arithmetic operations, leaving out what shared views do."""

@@ -45,8 +45,8 @@ def _shared_settings(phase: Phase) -> tuple[Any, ...]:
 def _stacks(fits: list[Fit], width: int) -> list[list[Fit]]:
     """Sorted, so that members with one optimizer are neighbours and share its step."""
     fits = sorted(fits, key=lambda fit: [getattr(fit.configuration.last, k) for k in OWN_SETTINGS])
-    count = math.ceil(len(fits) / width)
-    return [fits[len(fits) * i // count : len(fits) * (i + 1) // count] for i in range(count)]
+    # Cut at fixed widths, the stacks left on resume form again and so find their checkpoints.
+    return [fits[start : start + width] for start in range(0, len(fits), width)]
 
 
 def make_packs(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int]) -> list[Pack]:

@@ -56,16 +56,19 @@ class Placement:
             int(min(n.cpus // cpus, n.gpus / gpus if gpus else n.cpus)) for n in self._usable
         )
 
+    def cpus_for(self, memory: float) -> int:
+        """Memory is reserved through CPUs, since work that asks for the same can share a worker."""
+        share = min(node.memory / node.cpus for node in self._usable)
+        return min(max(1, math.ceil(memory / share)), max(node.cpus for node in self._usable))
+
     def assign(self, pack: Pack, costs: Costs, fits_in_sweep: int, crashes: int) -> None:
-        """Memory is reserved through CPUs, since packs that ask for the same can share an actor."""
         configuration, nodes = pack.fits[0].configuration, self._usable
         light = bool(pack.views) and costs.head_parameters(pack.phase) <= MOST_STACKED_WEIGHTS
         gpus, most = self.gpus(light=light), max(node.cpus for node in nodes)
         # Rounding varies with threads, so they follow the whole sweep and not what is left of it.
         threads = 1 if light or gpus else sum(node.cpus for node in nodes) // fits_in_sweep
         if not gpus:
-            share = min(node.memory / node.cpus for node in nodes)
-            threads = max(threads, math.ceil(costs.memory(configuration, len(pack.fits)) / share))
+            threads = max(threads, self.cpus_for(costs.memory(configuration, len(pack.fits))))
         pack.threads = self.asked.cpus or min(max(threads, 1), most)
         pack.workers = 1 if pack.phase.trainable == "head" else self.asked.workers
         cpus = min(pack.threads * 2**crashes, most)

@@ -1,6 +1,6 @@
 """Which fits come next: plain logic over what the study holds."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Planner:
         self.racing = sweep.search.race and not revive
         self.setbacks: Counter[FitKey] = Counter()  # in a stack or alone
         self.crashes: Counter[FitKey] = Counter()
-        self._lone_failures: Counter[FitKey] = Counter()
+        self._lone_failures: dict[FitKey, float] = defaultdict(float)
         self.given_up: dict[FitKey, dict[str, Any]] = {}
         if revive:
             self.contenders = list(revive)
@@ -146,13 +146,15 @@ class Planner:
         self.given_up |= {fit.key: cause for fit in fits}
         self.ledger.record("failures", cause | {"fits": [fit.key for fit in fits]})
 
-    def charge(self, fits: Sequence[Fit], cause: dict[str, Any], *, crashed: bool) -> None:
+    def charge(
+        self, fits: Sequence[Fit], cause: dict[str, Any], *, crashed: bool, blame: float = 1
+    ) -> None:
         """A stack that fails is split. Only a fit that fails by itself runs out of attempts."""
         keys = [fit.key for fit in fits]
         self.setbacks.update(keys)
         self.crashes.update(keys if crashed else ())
         if len(fits) == 1:
-            self._lone_failures.update(keys)
+            self._lone_failures[keys[0]] += blame
             if self._lone_failures[keys[0]] >= ATTEMPTS:
                 self._give_up(fits, cause)
 

@@ -1,27 +1,52 @@
 """Keeps weights for the best configurations and for what others depend on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from orchestrator.search.planner import Planner
+from orchestrator.search.costs import Costs
+from orchestrator.search.planner import Fit, Planner
 from orchestrator.study.ledger import Ledger
-from orchestrator.sweep.configuration import Configuration
+from orchestrator.study.results import Result
+from orchestrator.sweep.configuration import lineage_ids
 
 # A linear head takes less room than its predictions do, so all of those are kept.
 ALWAYS_KEPT_WEIGHTS = 25_000
 
 
+def is_large(result: Result) -> bool:
+    return result.measured.get("stored_weights", 0) > ALWAYS_KEPT_WEIGHTS
+
+
 def _prunable(ledger: Ledger) -> set[str]:
-    return {
-        result.weights
-        for result in ledger.all_trainings()
-        if result.weights in ledger.weight_files
-        and result.measured["stored_weights"] > ALWAYS_KEPT_WEIGHTS
-    }
+    return ledger.weight_files.keys() & {r.weights for r in ledger.all_trainings() if is_large(r)}
 
 
 def _files(ledger: Ledger, config_ids: Iterable[str]) -> set[str]:
     found = (ledger.with_weights(c, fold) for c in config_ids for fold in range(ledger.folds.count))
     return {result.weights for result in found if result and result.weights}
+
+
+def _starting_points(ledger: Ledger, config_id: str) -> Iterator[str | None]:
+    """For each missing fit, the weights of the latest phase that has been trained."""
+    *earlier, _ = lineage_ids(ledger.settings[config_id])
+    for fold in range(ledger.folds.count):
+        for ids in () if ledger.result(config_id, fold) else reversed(earlier):
+            found = [ledger.with_weights(name, fold) for name in ids]
+            yield from (result.weights for result in found if result)
+            if all(found):
+                break
+
+
+def admit_parents(fits: list[Fit], planner: Planner, costs: Costs, slots: int) -> list[Fit]:
+    """Earlier phases' weights wait on disk for the next, so only so many start in one round."""
+    waiting = planner.with_ancestors(planner.unfinished())
+    parents = {parent.id for fit in waiting for parent in fit.configuration.parents}
+    room, admitted = planner.sweep.resources.cache_gb * 1e9, list[Fit]()
+    for fit in fits:
+        if is_parent := fit.configuration.id in parents:
+            room -= 4 * costs.learned_parameters(fit.configuration)
+        if not is_parent or room >= 0 or len(admitted) < slots:
+            admitted.append(fit)
+    return admitted
 
 
 def prune(planner: Planner) -> None:
@@ -31,11 +56,12 @@ def prune(planner: Planner) -> None:
         return
     keep = sweep.resources.keep
     best = {*list(ledger.ranked())[:keep], *ledger.finalists(sweep.report.configurations)}
-    lineages = (Configuration(ledger.settings[name]).lineage for name in best)
-    spare -= _files(ledger, (one.id for lineage in lineages for one in lineage))
-    for fit in planner.with_ancestors(planner.unfinished()):
-        parents = (ledger.with_weights(p.id, fit.fold) for p in fit.configuration.parents)
-        spare -= {result.weights for result in parents if result}
+    lineages = (lineage_ids(ledger.settings[name]) for name in best)
+    spare -= _files(ledger, (name for lineage in lineages for ids in lineage for name in ids))
+    unfinished = ("pending", "failed") if sweep.search.race else ("pending", "failed", "dropped")
+    for name in ledger.settings:
+        if ledger.state(name) in unfinished:
+            spare.difference_update(_starting_points(ledger, name))
     # Any unfinished configuration may yet win, so the best of them stay while there is room.
     room = sweep.resources.cache_gb * 1e9
     for place, name in enumerate([*ledger.ranked("pending"), *ledger.ranked("failed")]):

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from orchestrator.search.costs import Costs
 from orchestrator.search.packing import Pack
+from orchestrator.search.planner import Fit
 from orchestrator.search.views import View
+from orchestrator.storage import Location
+from orchestrator.study.cache import pixel_shards
 from orchestrator.study.store import Store
 
 
@@ -45,7 +48,7 @@ def share_views(
             views = [View(facts, pack.phase) for facts in costs.backbones.of(pack.phase)]
             readers[pack.epochs, *(view.folder(0) for view in views)].append((pack, views))
     chosen: dict[str, Wanted] = {}
-    waiting = set()
+    waiting: set[int] = set()
     for group in readers.values():
         first, views = group[0]
         wanted = {
@@ -67,10 +70,32 @@ def share_views(
     return [pack for pack in packs if id(pack) not in waiting], chosen
 
 
-def make_room(store: Store, wanted: dict[str, Wanted], budget: float) -> None:
-    spare = {name: size for name, size in cached_views(store).items() if name not in wanted}
-    excess = sum(spare.values()) + sum(one.size for one in wanted.values()) - budget
-    for name in sorted(spare, key=lambda name: name.endswith("plain")):
+def _evict(spare: dict[Location, int], room: float) -> None:
+    """Deletes folders until the rest fit. Views without augmentation, which most read, go last."""
+    excess = sum(spare.values()) - room
+    for folder in sorted(spare, key=lambda folder: folder.name == "plain"):
         if excess > 0:
-            (store.cache / name).delete()
-            excess -= spare[name]
+            folder.delete()
+            excess -= spare[folder]
+
+
+def make_room(store: Store, wanted: dict[str, Wanted], budget: float) -> None:
+    cached = cached_views(store)
+    spare = {store.cache / name: size for name, size in cached.items() if name not in wanted}
+    _evict(spare, budget - sum(one.size for one in wanted.values()))
+
+
+def admit_sizes(store: Store, fits: list[Fit], budget: float) -> list[Fit]:
+    """The fits whose image sizes the cache has room for at once. One size always has room."""
+    per_pixel = store.info["images"] * store.info["channels"]
+    admitted: list[int] = []
+    for size in dict.fromkeys(fit.configuration.last.image_size for fit in fits):
+        if not admitted or per_pixel * sum(side**2 for side in (*admitted, size)) <= budget:
+            admitted.append(size)
+    wanted = {pixel_shards(store, store.info, size).folder for size in admitted}
+    cached: Counter[Location] = Counter()
+    for name, entry in (store.cache / "pixels").files().items():
+        cached[(store.cache / f"pixels/{name}").parent] += entry.size
+    spare = {folder: size for folder, size in cached.items() if folder not in wanted}
+    _evict(spare, budget - per_pixel * sum(side**2 for side in admitted))
+    return [fit for fit in fits if fit.configuration.last.image_size in admitted]

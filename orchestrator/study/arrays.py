@@ -52,21 +52,19 @@ def read_shard(file: Location) -> tuple[np.ndarray, dict[str, Any]]:
     raise DamagedFileError(file)
 
 
-def _tensor_checksum(tensors: Mapping[str, np.ndarray]) -> str:
+def tensor_checksum(tensors: Mapping[str, np.ndarray]) -> str:
     return checksum(tensors[name] for name in sorted(tensors))
 
 
-def write_tensors(file: Location, tensors: Mapping[str, np.ndarray]) -> str:
-    """Returns the checksum."""
+def write_tensors(file: Location, tensors: Mapping[str, np.ndarray]) -> None:
     contiguous = {name: np.require(array, requirements="C") for name, array in tensors.items()}
-    value = _tensor_checksum(contiguous)
+    value = tensor_checksum(contiguous)
     with file.writing() as draft:
         try:
             safetensors.numpy.save_file(contiguous, draft, {"checksum": value})
         except safetensors.SafetensorError as error:  # it hides the system's error in its text
             number = int(str(error).partition("os error ")[2].partition(")")[0] or 0)
             raise OSError(number, os.strerror(number) if number else str(error)) from None
-    return value
 
 
 def read_tensors(file: Location, prefix: str = "") -> Tensors:
@@ -74,7 +72,7 @@ def read_tensors(file: Location, prefix: str = "") -> Tensors:
     try:
         with safetensors.safe_open(file.local_path(), "numpy") as stored:
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-            if _tensor_checksum(tensors) == (stored.metadata() or {}).get("checksum"):
+            if tensor_checksum(tensors) == (stored.metadata() or {}).get("checksum"):
                 return with_prefix(tensors, prefix)
     except safetensors.SafetensorError:
         pass

@@ -50,11 +50,10 @@ class Backbones:
         stored = self.facts_file(name, phase).exists()
         return stored and (self.folder / self.get(name, phase).file).exists()
 
-    def source_digests(self, name: str, phase: Phase) -> set[str]:
-        """Of the user's weights file, whenever the study has read it."""
+    def every_size(self, name: str, phase: Phase) -> list[BackboneFacts]:
         key = short_hash([name, phase.pretrained])
         files = (file for file in self.folder.files() if file.startswith(f"{key}-"))
-        return {(self.folder / file).read_json()["source_digest"] for file in files}
+        return [BackboneFacts(**(self.folder / file).read_json()) for file in files]
 
     def put(self, phase: Phase, facts: BackboneFacts) -> None:
         self.facts_file(facts.name, phase).write_json(asdict(facts))

@@ -47,10 +47,16 @@ class Ledger:
         for decision in self._journals["races"].unread_json():
             if decision["metric"] == self.metric:
                 self.rounds.append(decision)
-                self.drops |= decision["dropped"]
         for failure in self._journals["failures"].unread_json():
             self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
         self.read_results()
+        # Losing to a configuration that went on to diverge is no reason to stay out.
+        self.drops = {
+            name: drop
+            for decision in self.rounds
+            for name, drop in decision["dropped"].items()
+            if not any(result.diverged for result in self.results(drop["leader"]))
+        }
         self.weight_files = self.store.weights.files()
 
     def read_results(self, names: list[str] | None = None) -> list[Result]:

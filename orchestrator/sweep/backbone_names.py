@@ -23,13 +23,21 @@ def known_backbones() -> frozenset[str]:
     return frozenset(architectures | tagged)
 
 
+def _is_known(name: str) -> bool:
+    """timm computes a few architectures' tags, and judges those itself when they are fetched."""
+    known, architecture = known_backbones(), name.partition(".")[0]
+    return name in known or (
+        architecture in known and not any(one.startswith(f"{architecture}.") for one in known)
+    )
+
+
 @cache
 def check_backbone(value: str) -> str:
     members = [name.strip() for name in value.split("+")]
     if len(members) > 2 or len(set(members)) < len(members):
         raise ValueError(f"'{value}' must be one backbone, or two different ones joined by '+'.")
     for name in members:
-        if name not in known_backbones():
+        if not _is_known(name):
             # Comparing with the names that start alike keeps this fast.
             alike = [known for known in known_backbones() if known[:2] == name[:2].lower()]
             hint = suggest(name, sorted(alike if len(alike) > 12 else known_backbones()))

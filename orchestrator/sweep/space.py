@@ -47,7 +47,7 @@ class Axis:
 
     @property
     def is_whole(self) -> bool:
-        return self.path[-1] in WHOLE_NUMBERS
+        return self.path[-1] in WHOLE_NUMBERS or "hidden" in self.path
 
     @property
     def examples(self) -> list[Any]:
@@ -127,6 +127,8 @@ class Block:
         for axis, examples in zip(self.axes, self.examples, strict=False):
             value = _at(configuration.settings, axis.path)
             known = [_at(example.settings, axis.path) for example in examples]
+            if isinstance(axis.values, Range) and value == "head":  # how 0 layers are stored
+                value = 0
             if isinstance(axis.values, list) and value in known:
                 point.append(known.index(value))
             elif (

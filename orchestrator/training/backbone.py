@@ -11,7 +11,7 @@ from torch import nn
 
 from orchestrator.errors import InputError
 from orchestrator.sweep.configuration import Phase
-from orchestrator.training.hardware import DTYPES, inference_batch, resolve_precision
+from orchestrator.training.hardware import autocast, inference_batch, resolve_precision
 from orchestrator.training.winograd import use_winograd
 
 
@@ -165,5 +165,5 @@ class Backbone(nn.Module):
         precision = resolve_precision(self.precision, images.device)
         alone = not (self.learning and torch.is_grad_enabled())
         parts = images.split(inference_batch(self.image_size, images.device)) if alone else [images]
-        with torch.autocast(images.device.type, DTYPES[precision], enabled=precision != "fp32"):
+        with autocast(precision, images.device):
             return torch.cat([self.pooled(self.output(part)) for part in parts]).float()

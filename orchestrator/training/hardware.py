@@ -2,12 +2,13 @@
 
 import ctypes
 import platform
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import numpy as np
 import torch
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def default_device() -> torch.device:
@@ -29,11 +30,14 @@ def resolve_precision(wanted: str, device: torch.device) -> str:
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
 
 
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    return nullcontext() if precision == "fp32" else torch.autocast(device.type, DTYPES[precision])
+
+
 def inference_batch(image_size: int, device: torch.device) -> int:
     """A CPU is fastest while a batch's activations stay in its cache."""
-    images_at_224 = (
-        128 if device.type == "cuda" else 4 if resolve_precision("auto", device) == "fp32" else 16
-    )
+    on_cpu = 4 if resolve_precision("auto", device) == "fp32" else 16
+    images_at_224 = 128 if device.type == "cuda" else on_cpu
     return max(1, images_at_224 * 224**2 // image_size**2)
 
 

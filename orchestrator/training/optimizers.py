@@ -22,7 +22,9 @@ class _Group:
     members that differ in lr it steps zeros at a rate of 1, and each member scales that move.
     """
 
-    def __init__(self, parameters: list[torch.Tensor], phases: list[Phase], span: slice | None):
+    def __init__(
+        self, parameters: list[torch.Tensor], phases: list[Phase], span: slice | None, fp16: bool
+    ) -> None:
         first, kind = phases[0], OPTIMIZERS[phases[0].optimizer]
         self.parameters, self.span = parameters, span
         self.weights = [p.detach()[span] for p in parameters] if span else parameters
@@ -32,7 +34,8 @@ class _Group:
             self.rates = [rates.view(-1, *[1] * (w.ndim - 1)) for w in self.weights]
             self.stepped, self.lr = [torch.zeros_like(w) for w in self.weights], 1.0
         options: dict[str, Any] = {**kind.constants, "weight_decay": first.weight_decay}
-        if kind.fused:
+        # Fused SGD leaves its momentum unset if the scaler skips the first step.
+        if kind.fused and not (fp16 and kind.takes_momentum):
             options["fused"] = True
         if kind.takes_momentum:
             options["momentum"] = first.momentum
@@ -58,7 +61,7 @@ class StackOptimizer:
         for _, alike in itertools.groupby(phases, _sharing_key):
             members = list(alike)
             span = slice(start, start + len(members)) if len(phases) > 1 else None
-            self.groups.append(_Group(self.parameters, members, span))
+            self.groups.append(_Group(self.parameters, members, span, fp16))
             start += len(members)
 
     def backward(self, loss: torch.Tensor) -> None:

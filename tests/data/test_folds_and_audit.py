@@ -17,6 +17,7 @@ from orchestrator.data.listing import list_images
 from orchestrator.data.phantoms import make_phantoms
 from orchestrator.data.scan import scan
 from orchestrator.sweep.load import load_sweep
+from tests.data.test_decoding import dicom
 from tests.support import tiny_sweep
 
 
@@ -90,6 +91,7 @@ def test_a_patient_who_crosses_a_given_split_stays_out_of_training(phantoms, tmp
     dataset, _ = read(tmp_path, "validation.test=given")
     assert dataset.images.fold.value_counts()[[TEST, EXCLUDED]].tolist() == [12, 6]
     assert len(dataset.exclusions) == 6
+    assert audit(*read(tmp_path))["crossing_given_split"] == 6
 
 
 def test_unreadable_files_are_all_listed_or_all_recorded(own_phantoms):
@@ -120,7 +122,7 @@ def test_the_audit_is_quiet_on_phantoms_and_finds_a_planted_shortcut(tmp_path):
     for file in tmp_path.glob("*covid/*.png"):
         Image.open(file).resize((128, 140)).save(file)
     (alarm,) = alarms(audit(*read(tmp_path)))
-    assert "synthetic_covid can be told from file properties (AUC 1.000)" in alarm
+    assert "synthetic_covid is given away by file properties (AUC 1.000)" in alarm
 
 
 def test_buckets_find_the_copies_in_a_large_set():
@@ -144,3 +146,11 @@ def test_check_and_init(phantoms, tmp_path):
     assert found.disk_bytes["views"] == 7 * 84 * 96 * 4
     with pytest.raises(InputError, match="exists"):
         orchestrator.init(phantoms, out=file)
+
+
+@pytest.mark.parametrize(("ids", "patients"), [(20, 20), (1, 60)])
+def test_dicom_ids_outrank_file_names_unless_all_are_alike(own_phantoms, ids, patients):
+    for file in own_phantoms.glob("*/*.png"):
+        number = int(file.name[7:12]) % ids
+        file.write_bytes(dicom(np.asarray(Image.open(file)), 8, PatientID=f"P{number}"))
+    assert read(own_phantoms, "validation.folds=2")[0].images.patient.nunique() == patients

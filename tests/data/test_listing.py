@@ -220,3 +220,23 @@ def test_what_is_ambiguous_is_refused(listed, rows, data, words):
 def test_the_focus_is_the_covid_class_or_else_the_rarest():
     assert choose_focus({"Non-COVID": 1, "COVID-19": 5, "well": 2}, None) == "COVID-19"
     assert choose_focus({"a": 3, "b": 2}, None) == "b"
+
+
+def test_folders_that_are_not_classes_are_not_taken_for_them(listed):
+    with pytest.raises(InputError, match=r"Data_Entry\.csv"):
+        listed("images_001/images/a.png images_002/images/b.png Data_Entry.csv BBox.csv")
+
+
+def test_masks_and_dates_are_not_images_and_patients(listed):
+    found = listed(["a/lung masks/x.png", "a/20200315_001.png", "b/ManualMask/y.png", "b/y.png"])
+    assert found == {"a/20200315_001.png": ("a", ""), "b/y.png": ("b", "")}
+
+
+def test_rows_never_vanish_into_a_quote_or_another_sheet(listed):
+    with pytest.raises(InputError, match="quote"):
+        listed("a.png b.png", 'image,label,notes\na.png,1,"odd\nb.png,2,\n')
+    with pd.ExcelWriter(content := io.BytesIO()) as book:
+        for sheet in ("train", "test"):
+            pd.DataFrame({"image": ["a.png"], "label": [1]}).to_excel(book, sheet_name=sheet)
+    with pytest.raises(InputError, match="several sheets"):
+        listed([], content.getvalue(), "list.xlsx")

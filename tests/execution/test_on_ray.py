@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from collections import Counter
 
@@ -194,3 +195,40 @@ def test_the_demo(tmp_path):
     )
     assert 0.8 < board.auc.max() < 0.999 and board.auc.min() < 0.65
     assert "synthetic phantoms" in page and "data:image/jpeg;base64," in page
+
+
+def test_an_out_of_memory_kill_costs_an_attempt_and_not_the_sweep(phantoms, tmp_path):
+    """Ray's own memory monitor does the killing, at a limit just above what is in use."""
+    script = """
+import os, sys, time, pathlib, numpy, psutil
+from orchestrator import cli
+from orchestrator.execution import tuning
+
+class Greedy(tuning.PackTrial):
+    def _train(self):
+        if not (mark := pathlib.Path(MARK)).exists():
+            mark.touch()
+            hoard = [numpy.ones(10**8 // 8) for _ in range(60)]
+            time.sleep(30)
+        return super()._train()
+
+MARK, real = os.path.abspath("mark"), tuning.run_packs
+tuning.run_packs = lambda *arguments: real(*arguments, Greedy)
+cli.main()
+"""
+    memory = psutil.virtual_memory()
+    if memory.available < 10e9:
+        pytest.skip("it needs 10 GB of free memory")
+    limit = (memory.total - memory.available + 4e9) / memory.total
+    env = os.environ | {
+        "RAY_memory_usage_threshold": f"{limit:.3f}",
+        "RAY_min_memory_free_bytes": "-1",
+    }
+    sweep = write_sweep(tmp_path, tiny_sweep(phantoms, c=[1, 2, 3, 4]))
+    arguments = [sys.executable, "-c", script, "run", sweep, "--out", "study"]
+    done = subprocess.run(
+        arguments, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=240
+    )
+    assert done.returncode == 0, done.stderr
+    assert "An attempt at 4 fits failed: the worker ran out of memory" in done.stderr
+    assert orchestrator.status(tmp_path / "study").fits["complete"] == 12

@@ -163,8 +163,10 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
     heat = grad_cam(model.classifiers, images, np.ones(len(images), int))
     y, x = np.divmod(heat.reshape(len(heat), -1).argmax(1), 224)
     places = pd.DataFrame(lesions.values())
-    # The map has 7 cells a side, so a peak can be a cell away from a lesion's centre.
-    assert (np.hypot(x / 224 - places.x, y / 224 - places.y) < places.radius + 1 / 14).mean() >= 0.8
+    # The map has 7 cells a side, so the peak's cell must touch the lesion, as one in ten would.
+    assert (
+        np.hypot(x / 224 - places.x, y / 224 - places.y) < places.radius + 2**0.5 / 14
+    ).mean() >= 0.8
 
     branch = model.classifiers[0].parts[0]
 
@@ -179,3 +181,13 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
     with GradCAM(Plain(), [branch.backbone.net.layer4]) as library:
         theirs = library(images[:4].requires_grad_(), [ClassifierOutputTarget(1)] * 4)
     assert np.abs(heat[:4] - theirs).max() < 0.01
+
+
+def test_an_external_label_is_never_dropped_silently(phantoms, tmp_path, here):
+    sweep = tiny_sweep(phantoms)
+    sweep["data"]["classes"] = {"well": "synthetic_normal", "ill": "synthetic_covid"}
+    orchestrator.run(sweep, tmp_path)
+    with pytest.raises(InputError, match="synthetic_pneumonia"):
+        orchestrator.evaluate(tmp_path, phantoms)
+    report = orchestrator.evaluate(tmp_path, phantoms, overrides=["data.classes={ill: '*covid'}"])
+    assert len(report.table("exclusions").query("split == 'xrays'")) == 84 - 14 + 2

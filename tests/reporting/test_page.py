@@ -70,7 +70,9 @@ def test_sort_filter_compare_and_save(visit, finished_study):
     cells = side.locator(".heatmap-label text").evaluate_all(
         "all => all.map(t => t.dataset.unformatted)"
     )
-    counts = report.confusion.query("config_id == @board.config_id[15] and split == 'validation'")["count"]
+    counts = report.confusion.query("config_id == @board.config_id[15] and split == 'validation'")[
+        "count"
+    ]
     assert sorted(int(cell.split("<")[0]) for cell in cells) == sorted(counts)
     with page.expect_download() as download:
         side.get_by_role("button", name="Save SVG").nth(1).click()

@@ -177,3 +177,25 @@ def test_the_page_names_no_one_and_shows_images_only_on_request(study, phantoms,
     assert str(phantoms.parent) not in page() and str(study.parent) not in page()
     orchestrator.report(study, images=True)
     assert "Sample augmentations" in page()
+
+
+def test_a_table_from_elsewhere_is_described_as_it_is(tmp_path):
+    rows = ["Patient ID,fold,split,label,p_a,p_b", "1,0,val,a,.9,.1", "1,1,val,b,.2,.8"]
+    rows += ["2,0,val,b,.4,.6", "3,1,val,a,.3,.7", "4,0,train,a,1,0"]
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    report = orchestrator.report(tmp_path / "t.csv", tmp_path / "out")
+    assert any("1 patient in more than one fold" in text for text in report.summary["cautions"])
+    assert "Split train" in (tmp_path / "out/index.html").read_text()
+
+
+def test_with_nothing_to_choose_from_calibration_error_needs_no_correction(tmp_path):
+    random = np.random.default_rng(0)
+    p = random.random(400)
+    table = pd.DataFrame(
+        {"label": np.where(random.random(400) < p, "a", "b"), "p_a": p, "p_b": 1 - p}
+    )
+    table.to_csv(tmp_path / "t.csv")
+    summary = orchestrator.report(
+        tmp_path / "t.csv", tmp_path / "o", metric="calibration_error"
+    ).summary
+    assert summary["corrected"] == pytest.approx(summary["score"])

@@ -5,12 +5,14 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.data.phantoms import make_phantoms
+from orchestrator.execution.shard_jobs import ViewJob
 from orchestrator.search.placement import Node, Placement
 from orchestrator.search.proposals import Proposer
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from orchestrator.sweep.schema import Resources, Search
 from orchestrator.sweep.space import Space
+from orchestrator.training import loop
 from tests.support import assert_same_predictions, probabilities, tiny_sweep, trained
 
 RATES = {"low": 1e-6, "high": 1.0, "log": True}
@@ -151,3 +153,46 @@ def test_placement_needs_no_settings():
     assert Placement(cluster.nodes, Resources(gpus=0)).slots() == 40
     with pytest.raises(InputError, match="no node"):
         Placement(cluster.nodes, Resources(workers=5))
+
+
+def test_losing_to_a_leader_that_later_diverges_is_undone(tmp_path, here, monkeypatch):
+    real = loop.Training.finish
+
+    def fails_late(self, checkpoint):
+        real(self, checkpoint)
+        if self.split.fold == 2 and self.phase.epochs == 8:
+            self.model.parts[0].head.layers[0].bias.data.fill_(math.nan)
+
+    monkeypatch.setattr(loop.Training, "finish", fails_late)
+    data = make_phantoms(tmp_path / "xrays", patients=180, size=48, contrast=6)
+    sweep = tiny_sweep(data, backbone="test_vit") | {"search": {"race": True, "metric": "log_loss"}}
+    rivals = [{"lr": 1e-9, "epochs": 1}, {"lr": 3e-2, "epochs": 8}]
+    sweep["training"] = [sweep["training"] | rival for rival in rivals]
+    board = orchestrator.run(sweep, tmp_path / "study").leaderboard
+    assert board.status.tolist() == ["complete", "diverged"]
+    assert (
+        board.config_id[0]
+        in Ledger(Store.open(tmp_path / "study"), "log_loss").rounds[0]["dropped"]
+    )
+
+
+def test_ranges_of_widths_layers_and_sizes_stay_within_the_budget(phantoms, tmp_path, here):
+    ranges = {"trainable": {"low": 0, "high": 1}, "image_size": {"low": 32, "high": 48}}
+    sweep = tiny_sweep(phantoms, head={"hidden": [{"low": 4, "high": 9}]}, epochs=1, **ranges)
+    sweep |= {"search": {"method": "tpe", "trials": 8, "batch": 4}, "validation": {"folds": 1}}
+    board = orchestrator.run(sweep, tmp_path, overrides=["resources.cache_gb=0"]).leaderboard
+    assert board.status.tolist() == ["complete"] * 8 and set(board.trainable) == {"head", "1"}
+    assert board.image_size.nunique() > 2 and len(list(tmp_path.glob("cache/pixels/*/*"))) == 1
+    assert len(list(tmp_path.glob("backbones/*.safetensors"))) == 1
+
+
+def test_later_phases_catch_up_before_more_first_phases_fill_the_disk(phantoms, tmp_path, here):
+    sweep = tiny_sweep(phantoms, trainable="all", epochs=1, lr=[1e-4, 2e-4, 3e-4], then=[{}])
+    orchestrator.run(sweep, tmp_path, overrides=["validation.folds=1", "resources.cache_gb=0"])
+    assert [pack.epochs.start for pack in here] == [0, 1, 0, 1, 0, 1]
+
+
+def test_packs_compute_their_own_views_if_sharing_fails(phantoms, tmp_path, here, monkeypatch):
+    monkeypatch.setattr(ViewJob, "__call__", lambda self, store: 1 / 0)
+    assert orchestrator.run(tiny_sweep(phantoms), tmp_path).leaderboard.status[0] == "complete"
+    assert not any(pack.views for pack in here)

@@ -193,3 +193,21 @@ def test_a_folder_with_other_files_and_a_later_format_are_refused(phantoms, own_
     (study / "study.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="Upgrade"):
         orchestrator.open_study(study)
+
+
+def test_a_failed_last_phase_keeps_the_weights_that_it_starts_from(phantoms, tmp_path, here):
+    real = pack.PackRun.run
+    sweep = tiny_sweep(phantoms, trainable="all", epochs=1, then=[{}])
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(FitsFailedError):
+        patch.setattr(pack.PackRun, "run", lambda run: 1 / 0 if run.pack.starts[0] else real(run))
+        orchestrator.run(sweep, tmp_path)
+    orchestrator.run(tiny_sweep(phantoms, trainable="all", epochs=1, c=2), tmp_path)
+    here.clear()
+    orchestrator.run(sweep, tmp_path)
+    assert [one.epochs for one in here] == [range(1, 2)] * 3
+
+
+def test_a_request_that_no_node_can_meet_leaves_the_study_alone(study, here):
+    with pytest.raises(InputError, match="no node"):
+        orchestrator.resume(study, overrides=["training.c=9", "resources.cpus=999"])
+    assert len(orchestrator.resume(study).leaderboard) == 16

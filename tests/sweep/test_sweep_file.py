@@ -5,7 +5,7 @@ import pytest
 import timm
 
 from orchestrator import InputError
-from orchestrator.sweep.backbone_names import known_backbones
+from orchestrator.sweep.backbone_names import check_backbone, known_backbones
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.labels import columns, varying
 from orchestrator.sweep.load import load_sweep, presets
@@ -88,7 +88,7 @@ def test_an_error_is_reported_before_anything_heavy_loads(tmp_path):
 
 
 def test_backbone_names_are_timms():
-    assert {*timm.list_models(), *timm.list_pretrained()} <= known_backbones()
+    assert all(map(check_backbone, [*timm.list_models(), *timm.list_pretrained()]))
     assert all(timm.is_model(name) for name in known_backbones())
 
 

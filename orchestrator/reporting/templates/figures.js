@@ -19,7 +19,7 @@ const literal = (text) => String(text).replace(/[&<>%]/g, (mark) => `&#${mark.ch
 function fixed(value, signed = false) {
   if (value === null) return "undefined";
   const digits = Math.abs(value).toFixed(3);
-  return (value < 0 && Number(digits) ? "−" : signed ? "+" : "") + digits;
+  return (!Number(digits) ? "" : value < 0 ? "−" : signed ? "+" : "") + digits;
 }
 
 function scoreCell([value, low, high], signed = false) {

@@ -1,0 +1,79 @@
+"""What a run asks of Ray. Ray starts with the first request, so a finished study never needs it."""
+
+from collections.abc import Callable, Sequence
+
+from orchestrator.execution.session import Session
+from orchestrator.execution.shard_jobs import ViewJob
+from orchestrator.execution.worker import Outcome
+from orchestrator.progress import Observer, Progress
+from orchestrator.search.costs import backbone_memory
+from orchestrator.search.packing import Pack
+from orchestrator.search.placement import Placement
+from orchestrator.search.sharing import Wanted
+from orchestrator.study.cache import view_shards
+from orchestrator.study.runs import Heartbeat
+from orchestrator.study.store import Store
+from orchestrator.sweep.schema import Resources
+
+
+class Engine(Session):
+    def __init__(
+        self,
+        store: Store,
+        heart: Heartbeat,
+        asked: Resources,
+        witness: str | None,
+        observer: Observer,
+    ) -> None:
+        """`witness` is a file of the data that every node must see."""
+        super().__init__(store.log)
+        self.store, self.asked, self.observer = store, asked, observer
+        self.study = store.root.uri, heart.file.uri
+        self.must_see = {"the study and its weights": heart.file.uri}
+        if witness:
+            self.must_see["the data"] = witness
+
+    def placement(self, preload: str | None = None) -> Placement:
+        if starting := not self.scratch:
+            self.observer.progress(Progress("starting Ray", 0, 0))
+            self.start(preload=preload)
+        placement = Placement(self.nodes(), self.asked)
+        if starting:
+            self.check_cluster(self.must_see)
+        return placement
+
+    def _map(
+        self, stage: str, jobs: Sequence[Callable[[Store], None]], resources: dict[str, float]
+    ) -> None:
+        slots = self.placement().slots()
+        from orchestrator.execution.mapping import map_jobs
+
+        def advance(done: int) -> None:
+            self.observer.progress(Progress(stage, done, len(jobs)))
+
+        map_jobs(self.study, jobs, slots, resources, advance)
+
+    def decode(self, jobs: Sequence[Callable[[Store], None]]) -> None:
+        self._map("decoding", jobs, {"CPU": 1})
+
+    def missing_views(self, views: dict[str, Wanted]) -> list[ViewJob]:
+        placement = self.placement()
+        memory = max((backbone_memory(one.view.backbone) for one in views.values()), default=0)
+        cpus, gpus = placement.cpus_for(memory), placement.gpus(light=False)
+        heaviest_first = sorted(views.items(), key=lambda item: -item[1].view.backbone.operations)
+        return [
+            ViewJob(wanted.view, wanted.epoch, shard, cpus, gpus)
+            for folder, wanted in heaviest_first
+            for shard in view_shards(self.store, folder).missing()
+        ]
+
+    def compute_views(self, jobs: Sequence[ViewJob]) -> None:
+        if jobs:
+            self._map("shared views", jobs, {"CPU": jobs[0].threads, "GPU": jobs[0].gpus})
+
+    def train(self, packs: list[Pack], on_outcome: Callable[[Pack, Outcome], None]) -> None:
+        slots = self.placement().slots(light=any(pack.views for pack in packs))
+        from orchestrator.execution.tuning import run_packs
+
+        assert self.scratch is not None
+        run_packs(self.study, packs, max(1, slots // packs[0].workers), self.scratch, on_outcome)

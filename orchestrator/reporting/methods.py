@@ -1,0 +1,96 @@
+"""The methods paragraph, fit to paste into a paper."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.reporting.analysis import Analysis
+from orchestrator.reporting.model import Source
+from orchestrator.reporting.wording import is_adaptive
+from orchestrator.stats.names import METRICS
+from orchestrator.stats.resampling import RESAMPLES
+from orchestrator.sweep.labels import show
+from orchestrator.text import count, listed
+
+SEARCHES = {"grid": "a full grid", "random": "random search", "tpe": "TPE (Optuna)"}
+
+
+def _design(study: dict[str, Any]) -> Iterator[str]:
+    found, validation = study["audit"], study["validation"]
+    counts = listed([f"{entry['label']}: {entry['images']:,}" for entry in found["classes"]])
+    kind = "synthetic chest phantoms" if study["synthetic"] else "chest radiographs"
+    total = sum(entry["images"] for entry in found["classes"])
+    unknown = round(sum(entry["images"] * entry["without_patient"] for entry in found["classes"]))
+    yield (
+        f"We used {total:,} {kind} ({counts}), of which {total - unknown:,} came from "
+        f"{count(found['patients'], 'identified patient')}."
+    )
+    if study["test_images"]:
+        yield (
+            f"A test set of {count(study['test_images'], 'image')} was sealed before any training."
+        )
+    how = (
+        f"{validation['folds']}-fold cross-validation"
+        if validation["folds"] > 1
+        else "one held-out split"
+    )
+    made = "as given with the data" if study["given_validation"] else "stratified by class"
+    kept = "Images of one identified patient, and copies" if found["patients"] else "Copies"
+    yield f"Models were compared by {how}, {made} (seed {validation['seed']})."
+    yield f"{kept} of one image{',' * bool(found['patients'])} were kept together."
+
+
+def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
+    rows = list(source.settings.values())
+    keys = [key for key in (rows[0] if rows else ()) if "." not in key and key != "source"]
+    varied, fixed = [], []
+    for key in keys:
+        values = sorted({row[key] for row in rows}, key=lambda v: (isinstance(v, str), v))
+        texts = list(map(show, values))
+        if len(values) > 1:
+            varied.append(
+                f"{key} ({', '.join(texts) if len(texts) <= 8 else f'{texts[0]} to {texts[-1]}'})"
+            )
+        elif values[0] not in (0, "[]") or key == "pretrained":
+            fixed.append(f"{key} {texts[0]}")
+    how = listed([SEARCHES[method] for method in study["methods"]])
+    how += f" (seed {study['search_seed']})" * (study["methods"] != ["grid"])
+    complete = sum(row["status"] == "complete" for row in source.configurations)
+    tried = count(len(rows), "configuration") + f" ({complete:,} complete)" * (complete < len(rows))
+    yield f"The study has {tried}" + (f", from {how} over {listed(varied)}." if varied else ".")
+    yield f"All used {listed(fixed)}. The weight c applied to the class {study['focus']}."
+    if study["raced"]:
+        yield "After each fold, those that the leader beat in 99% of paired resamples were dropped."
+    made = study["provenance"]
+    versions = [
+        f"{key[11:]} {'/'.join(v)}" for key, v in made.items() if key.startswith("version of ")
+    ]
+    if versions:
+        yield (
+            f"Training ran on {listed(made['device'])} in {listed(made['precision'])}, with "
+            f"{listed(versions)}."
+        )
+
+
+def methods(analysis: Analysis, source: Source) -> str:
+    study = source.study
+    opening = (
+        [*_design(study), *_search(source, study)]
+        if study
+        else ["These predictions were made elsewhere."]
+    )
+    sentences = [
+        *opening,
+        f"Configurations were ranked by {METRICS[analysis.metric].title}.",
+        "AUC is the macro one-against-rest value averaged over folds; accuracy, kappa and the "
+        "confusion matrices pool the held-out predictions.",
+        f"The 95% intervals come from {RESAMPLES:,} bootstrap resamples of patients (or of images, "
+        "where none is known) within folds. They hold the trained models fixed, and so leave out "
+        "the variation from training again.",
+    ]
+    if len(analysis.ranked) > 1:
+        sentences.append(
+            "Configurations tied with the leader form a 95% model confidence set (Hansen et al., "
+            f"2011), and the leader's score was {'partly ' * is_adaptive([source])}corrected for "
+            "selection by BBC-CV (Tsamardinos et al., 2018)."
+        )
+    return " ".join(sentences)
