@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-cluster lint
 
 demo: .venv/installed
 	$(BIN)/orchestrator demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not cluster"
+
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest -m cluster
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

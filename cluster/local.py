@@ -32,6 +32,7 @@ def main() -> None:
     # Jobs run `python`, which must be this one.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with private_ray() as scratch:
+        os.environ["RAY_TMPDIR"] = str(scratch)
         from ray.cluster_utils import Cluster
 
         def node(**resources: object) -> dict[str, object]:
@@ -39,13 +40,7 @@ def main() -> None:
             return {"object_store_memory": STORE_BYTES, **ports, **resources}
 
         port = free_port()
-        head = node(
-            num_cpus=0,
-            num_gpus=0,
-            include_dashboard=True,
-            dashboard_port=port,
-            temp_dir=str(scratch),
-        )
+        head = node(num_cpus=0, num_gpus=0, include_dashboard=True, dashboard_port=port)
         cluster = Cluster(initialize_head=True, head_node_args=head)
         try:
             each = {"num_cpus": options.cpus, "num_gpus": options.gpus}

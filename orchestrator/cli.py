@@ -259,29 +259,33 @@ def _fail(message: object, code: int) -> NoReturn:
     sys.exit(code)
 
 
-class _Stopped(BaseException):
-    """Passes through libraries that catch KeyboardInterrupt and carry on."""
+STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
-def _stop(number: int, frame: object) -> NoReturn:
-    for name in (signal.SIGINT, signal.SIGTERM):  # a second signal ends the process at once
+def _interrupt(number: int, frame: object) -> NoReturn:
+    for name in STOPPING:  # a second signal ends the process at once
         signal.signal(name, signal.SIG_DFL)
-    raise _Stopped
+    raise KeyboardInterrupt
+
+
+def _dispatch() -> None:
+    for name in STOPPING:
+        signal.signal(name, _interrupt)
+    try:
+        app(prog_name="orchestrator")
+    finally:
+        # Typer and Ray each turn an interrupt into something else on its way up.
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            _fail("Stopped. A study keeps its finished fits, and `orchestrator resume` goes on.", 1)
 
 
 def main() -> None:
-    for name in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(name, _stop)
     try:
-        app(prog_name="orchestrator")
+        _dispatch()
     except InputError as error:
         _fail(f"Error: {error}", 2)
     except OrchestratorError as error:
         _fail(f"Error: {error}", 1)
-    except _Stopped:
-        _fail(
-            "Stopped. A study keeps its finished fits, and `orchestrator resume STUDY` goes on.", 1
-        )
     except OSError as error:
         if is_full_disk(error):
             _fail("Error: The disk is full. Finished fits are kept: free some space and resume.", 1)

@@ -34,6 +34,8 @@ def _unless_missing(error: OSError) -> None:
 def _copies_root() -> Path:
     root = Path(tempfile.gettempdir(), f"cxr-copies-{os.getuid()}")
     root.mkdir(mode=0o700, exist_ok=True)
+    if (found := root.lstat()).st_uid != os.getuid() or found.st_mode & 0o077:
+        raise InputError(f"{root} would hold images, and is not private. Remove it, or set TMPDIR.")
     return root
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.classes import check_classes, choose_focus
-from orchestrator.data.duplicates import connect, equal_pairs, signatures, similar_pairs
+from orchestrator.data.duplicates import connect, copy_pairs, equal_pairs, signatures
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY, check_patients, split_groups
 from orchestrator.data.listing import Listing
 from orchestrator.data.records import SPLITS
@@ -68,7 +68,7 @@ def find_copies(images: pd.DataFrame) -> np.ndarray:
     """For each image, the first row that shows the same picture."""
     signature = np.frombuffer(b"".join(images.signature), np.int8).reshape(len(images), -1)
     identical = equal_pairs(images.digest.where(images.excluded.isna()))
-    return connect(len(images), [*identical, *similar_pairs(signature)])
+    return connect(len(images), [*identical, *copy_pairs(signature, images.patient.tolist())])
 
 
 def group(images: pd.DataFrame) -> None:

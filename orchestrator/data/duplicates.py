@@ -1,7 +1,7 @@
 """Finds copies of an image that were resized or compressed again."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from orchestrator.data.scan import THUMBNAIL
 
 FREQUENCIES = 16
 SIMILARITY = 0.97
+# Films of two people can look alike by their framing, so to join known patients takes more.
+SIMILARITY_ACROSS_PATIENTS = 0.985
 BUCKET = 256
 TABLES = 12
 BLOCK = 2048
@@ -53,6 +55,17 @@ def similar_pairs(signature: np.ndarray) -> set[tuple[int, int]]:
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             pairs.update(_similar_within(rows, unit))
     return pairs
+
+
+def copy_pairs(signature: np.ndarray, patients: Sequence[object]) -> list[tuple[int, int]]:
+    def are_copies(one: int, other: int) -> bool:
+        known = {
+            patient for patient in (patients[one], patients[other]) if isinstance(patient, str)
+        }
+        a, b = signature[[one, other]].astype(float)
+        return len(known) < 2 or a @ b > SIMILARITY_ACROSS_PATIENTS * np.sqrt((a @ a) * (b @ b))
+
+    return [pair for pair in similar_pairs(signature) if are_copies(*pair)]
 
 
 def equal_pairs(values: Iterable[Hashable]) -> list[tuple[int, int]]:

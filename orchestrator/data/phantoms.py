@@ -50,7 +50,7 @@ def _film(
     arch = y - 1.2 * (np.abs(x - middle) - 0.15) ** 2
     film += 0.04 * lungs * np.sin(2 * np.pi * (ribs * arch + random.uniform()))
     # Uneven exposure and noise keep a thumbnail, or a file's size, from giving the class away.
-    film += 0.06 * _noise(random, 6, size) + 0.02 * _noise(random, 14, size)
+    film += 0.06 * _noise(random, 6, size) + 0.03 * _noise(random, 14, size)
     lesions = _lesions(label, centres, random)
     strength = contrast * random.uniform(0.08, 0.36)
     for lesion in lesions:

@@ -45,7 +45,7 @@ class Engine(Session):
     def _map(
         self, stage: str, jobs: Sequence[Callable[[Store], None]], resources: dict[str, float]
     ) -> None:
-        slots = self.placement().slots()
+        slots = self.placement().slots(light=False)
         from orchestrator.execution.mapping import map_jobs
 
         def advance(done: int) -> None:

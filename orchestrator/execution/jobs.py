@@ -38,6 +38,11 @@ def _client(address: str) -> Iterator[Any]:
                 f"The cluster at {address} did not accept the token. Set RAY_AUTH_TOKEN to the "
                 "cluster's token, which `ray get-auth-token` prints on its head."
             ) from None
+        except RuntimeError as error:
+            raise InputError(
+                f"{address} did not answer as a Ray dashboard does ({str(error)[:120]!r}). "
+                "Check the address."
+            ) from None
         except OSError as error:
             if not isinstance(error, ConnectionError) and "requests" not in type(error).__module__:
                 raise

@@ -20,9 +20,18 @@ from orchestrator.execution.worker import (
 from orchestrator.storage import Location
 from orchestrator.study.store import Store
 
-# A task costs tens of milliseconds to start, so each takes several jobs when there are many.
 TASKS_PER_SLOT = 16
 RETRIES = 5
+
+Job = Callable[[Store], None]
+
+
+def _groups(jobs: Sequence[Job], slots: int, on_gpu: bool) -> list[Sequence[Job]]:
+    """A task costs tens of milliseconds to start. On a GPU it costs a new process."""
+    if on_gpu:
+        return [jobs[start::slots] for start in range(min(slots, len(jobs)))]
+    count = min(len(jobs), slots * TASKS_PER_SLOT)
+    return [jobs[len(jobs) * i // count : len(jobs) * (i + 1) // count] for i in range(count)]
 
 
 def _run_jobs(row: dict[str, Any], study: StudyKey, groups: list[Any]) -> dict[str, Any]:
@@ -43,7 +52,7 @@ def _finished(outcome: Outcome) -> int:
 
 def map_jobs(
     study: StudyKey,
-    jobs: Sequence[Callable[[Store], None]],
+    jobs: Sequence[Job],
     slots: int,
     resources: dict[str, float],
     advance: Callable[[int], None],
@@ -52,14 +61,10 @@ def map_jobs(
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.enable_auto_log_stats = False
-    count = min(len(jobs), slots * TASKS_PER_SLOT)
-    groups = [
-        ray.put(jobs[len(jobs) * i // count : len(jobs) * (i + 1) // count]) for i in range(count)
-    ]
+    groups = [ray.put(group) for group in _groups(jobs, slots, bool(resources.get("GPU")))]
+    count = len(groups)
     rows = ray.data.range(count, override_num_blocks=count)
     options = {f"num_{name.lower()}s": amount for name, amount in resources.items() if amount}
-    if resources.get("GPU"):
-        options["max_calls"] = 0  # or Ray starts a new process for every task
     outcomes = rows.map(_run_jobs, fn_args=(study, groups), max_retries=RETRIES, **options)
     advance(done := 0)
     try:

@@ -78,8 +78,10 @@ def check_nodes(files: Mapping[str, str]) -> None:
         if version("ray") != own_ray:
             return [f"has Ray {version('ray')}. Install Ray {own_ray} there."]
         from orchestrator.errors import InputError
+        from orchestrator.execution.privacy import restore_home
         from orchestrator.execution.worker import require_sight
 
+        restore_home()
         problems = []
         for what, file in wanted.items():
             try:

@@ -113,6 +113,7 @@ class PackRun:
             "device": device_name(self.device),
             "threads": torch.get_num_threads(),
             "workers": self.team.size,
+            "gpus": self.pack.resources["GPU"],
             "weights": {facts.name: facts.digest for facts in self.facts},
             "training_version": TRAINING_VERSION,
             "versions": _versions(),

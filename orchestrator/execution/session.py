@@ -11,7 +11,7 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.execution.privacy import QUIET, environment, private_ray, restore_home
 from orchestrator.search.placement import Node
 from orchestrator.storage import Location
@@ -86,18 +86,7 @@ class Session(ExitStack):
         # Workers run the driver's own code. A submitted job has shipped it already.
         in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
         code = {"py_modules": [str(Path(__file__).parent.parent)], "excludes": ["__pycache__"]}
-        try:
-            self._init(preload, runtime_env=None if in_job else code)
-        except (
-            ConnectionError,
-            RuntimeError,
-            sys.modules["ray"].exceptions.AuthenticationError,
-        ) as error:
-            raise InputError(
-                "Cannot join the Ray cluster that RAY_ADDRESS names "
-                f"({' '.join(str(error).split())[:300]}). "
-                "Mend that, or unset RAY_ADDRESS to run on this machine alone."
-            ) from None
+        self._init(preload, runtime_env=None if in_job else code)
 
     def _init(self, preload: str | None, **options: Any) -> None:
         import ray
@@ -111,6 +100,14 @@ class Session(ExitStack):
         self.callback(ray.shutdown)
         try:
             ray.init(configure_logging=False, **options)
+        except Exception as error:
+            cause = " ".join(str(error).split())[:300]
+            if not self.on_cluster:
+                raise OrchestratorError(f"Ray did not start ({cause}). Is /tmp full?") from None
+            raise InputError(
+                f"Cannot join the Ray cluster that RAY_ADDRESS names ({cause}). "
+                "Mend that, or unset RAY_ADDRESS to run on this machine alone."
+            ) from None
         finally:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, terminate)

@@ -1,6 +1,8 @@
 """Hands a sweep to a cluster, and receives it there."""
 
 import json
+import os
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -46,6 +48,8 @@ def submit(sweep: Sweep, address: str, out: Location, images: bool) -> str:
 def receive(file: str) -> tuple[Store, Sweep, bool]:
     """On the cluster: the study, the sweep, and whether to store images."""
     request: dict[str, Any] = json.loads(Path(file).read_text())
+    # Nodes that share a disk unpack the job's folder again, which would pull it from under us.
+    os.chdir(tempfile.gettempdir())
     store = Store(Location(request["study"]))
     if not request["prepared"]:
         store = Store.open_or_create(request["study"])

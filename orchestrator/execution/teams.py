@@ -7,12 +7,14 @@ import ray.train
 import ray.train.torch
 
 from orchestrator.execution.pack import PackRun
+from orchestrator.execution.privacy import restore_home
 from orchestrator.execution.worker import StudyKey, claim_device, open_store
 from orchestrator.search.packing import Pack
 from orchestrator.training.team import Team
 
 
 def _member(config: dict[str, Any]) -> None:
+    restore_home()
     pack, context = config["pack"], ray.train.get_context()
     device = claim_device(pack.threads, pack.resources["GPU"])
     if device.type == "cuda":

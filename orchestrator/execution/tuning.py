@@ -57,7 +57,7 @@ def _crash(error: object) -> Outcome:
 class _Watcher(tune.Callback):
     def __init__(self, packs: list[Pack], on_outcome: OnOutcome) -> None:
         self.packs, self.on_outcome = packs, on_outcome
-        self.running: set[int] = set()
+        self.running: dict[int, Any] = {}  # each pack's trial
         self.stopped_by: Exception | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,7 +65,7 @@ class _Watcher(tune.Callback):
         return tune.Callback, ()
 
     def settle(self, index: int, outcome: Outcome) -> None:
-        self.running.discard(index)
+        self.running.pop(index, None)
         try:
             self.on_outcome(self.packs[index], outcome)
         except Exception as error:
@@ -76,7 +76,7 @@ class _Watcher(tune.Callback):
             raise self.stopped_by
 
     def on_trial_start(self, trial: Any, **info: Any) -> None:
-        self.running.add(trial.config["task"].index)
+        self.running[trial.config["task"].index] = trial
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:
         self.settle(trial.config["task"].index, trial.last_result["outcome"])
@@ -124,5 +124,10 @@ def run_packs(
             suspects = sorted(watcher.running)
             for index in suspects:
                 watcher.settle(index, _crash(trace) | {"blame": max(0.25, 1 / len(suspects))})
+    except BaseException:  # when it is interrupted, Tune leaves its trials running
+        for unfinished in watcher.running.values():
+            if actor := unfinished.temporary_state.ray_actor:
+                ray.kill(actor)
+        raise
     if watcher.stopped_by:
         raise watcher.stopped_by

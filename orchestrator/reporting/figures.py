@@ -15,7 +15,7 @@ MOST_POINTS = 2000
 Figure = dict[str, Any]
 
 
-def plain_numbers(values: Any, places: int = 4) -> Any:
+def plain_numbers(values: Any, places: int = 6) -> Any:
     """Nested lists for JSON, with None for what is undefined."""
     array = np.asarray(values, float).round(places)
     cells = array.astype(object)

@@ -39,6 +39,7 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
     )
     return {
         "ids": board.config_id.tolist(),
+        "named": all("backbone" in row for row in analysis.source.settings.values()),
         "ranks": [ranks.get(name) for name in board.config_id],
         "status": [
             ("tied" if tied else state) if state == "complete" else f"{state}, {folds} done"

@@ -61,7 +61,8 @@ def _named(analysis: Analysis, config_id: str) -> Cell:
 
 
 def _why_undefined(rows: pd.DataFrame) -> str:
-    return " ".join(f"Undefined where {reason}." for reason in rows.undefined.unique() if reason)
+    reasons = ", or where ".join(filter(None, rows.undefined.unique()))
+    return reasons and f"Undefined where {reasons}."
 
 
 def backbones(analysis: Analysis) -> Iterator[Table]:

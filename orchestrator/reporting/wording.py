@@ -14,18 +14,15 @@ from orchestrator.text import count, listed
 CLOSE_SHORTCUT = 0.05  # in AUC
 
 
-def number(value: float | None, signed: bool = False) -> str:
+def number(value: float | None) -> str:
     if value is None or math.isnan(value):
         return "undefined"
-    rounded = round(value, 3) + 0.0
-    return f"{rounded:{'+' if signed and rounded else ''}.3f}".replace("-", "−")
+    return f"{round(value, 3) + 0.0:.3f}".replace("-", "−")
 
 
-def span(row: Any, key: str, signed: bool = False) -> str:
+def span(row: Any, key: str) -> str:
     low, high = row[f"{key}_low"], row[f"{key}_high"]
-    return (
-        "" if low is None or math.isnan(low) else f"{number(low, signed)} to {number(high, signed)}"
-    )
+    return "" if low is None or math.isnan(low) else f"{number(low)} to {number(high)}"
 
 
 def name_of(analysis: Analysis, config_id: str) -> str:
@@ -39,11 +36,14 @@ def is_adaptive(sources: Sequence[Source]) -> bool:
 
 
 def _against_the_rest(analysis: Analysis) -> Iterator[str]:
-    summary, title = analysis.summary, METRICS[analysis.metric].title
+    summary = analysis.summary
     second, others = analysis.tables["comparisons"].iloc[1], summary["tied"] - 1
+    sign = -analysis.sign  # so that a lead is positive
+    low, high = sorted(sign * second[f"difference_{end}"] for end in ("low", "high"))
+    lead = abs(second.difference)
     gap = (
-        f"Against it, the runner-up scores {number(second.difference, True)} in {title} "
-        f"({span(second, 'difference', True)})."
+        f"The runner-up trails by {'under 0.001' if 0 < lead < 5e-4 else number(lead)} "
+        f"({number(low)} to {number(high)})."
     )
     if others:
         yield (

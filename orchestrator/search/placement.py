@@ -70,7 +70,9 @@ class Placement:
         if not gpus:
             threads = max(threads, self.cpus_for(costs.memory(configuration, len(pack.fits))))
         pack.threads = self.asked.cpus or min(max(threads, 1), most)
-        pack.workers = 1 if pack.phase.trainable == "head" else self.asked.workers
+        # Each worker needs two images of a batch, for batch norm's sake.
+        team = max(1, min(self.asked.workers, pack.phase.batch_size // 2))
+        pack.workers = 1 if pack.phase.trainable == "head" else team
         cpus = min(pack.threads * 2**crashes, most)
         if pack.workers > 1:  # the whole team must fit at once
             pack.threads = cpus = self.asked.cpus or 1

@@ -151,7 +151,7 @@ class Scores:
 
     def class_precision(self) -> np.ndarray:
         right, predicted, _ = self._counts
-        return ratio(right, predicted)
+        return self._if_several_classes(ratio(right, predicted))
 
     def class_recall(self) -> np.ndarray:
         right, _, actual = self._counts
@@ -163,7 +163,7 @@ class Scores:
 
     def class_f1(self) -> np.ndarray:
         right, predicted, actual = self._counts
-        return ratio(2 * right, predicted + actual)
+        return self._if_several_classes(ratio(2 * right, predicted + actual))
 
     def class_auc(self) -> np.ndarray:
         return mean_defined(np.stack([fold.auc for fold in self.folds]))
@@ -187,7 +187,7 @@ class Scores:
         return self._if_several_classes(mean_defined(self.class_recall()))
 
     def macro_f1(self) -> np.ndarray:
-        return self._if_several_classes(mean_defined(self.class_f1()))
+        return mean_defined(self.class_f1())
 
     def _agreement_beyond_chance(self) -> tuple[np.ndarray, np.ndarray]:
         right, predicted, actual = self._counts

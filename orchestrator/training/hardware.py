@@ -12,7 +12,10 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.backends.cudnn.allow_tf32 = False  # or fp32 convolutions would keep only 10 bits
+    return torch.device("cuda")
 
 
 def device_name(device: torch.device) -> str:

@@ -34,12 +34,14 @@ class _Group:
             self.rates = [rates.view(-1, *[1] * (w.ndim - 1)) for w in self.weights]
             self.stepped, self.lr = [torch.zeros_like(w) for w in self.weights], 1.0
         options: dict[str, Any] = {**kind.constants, "weight_decay": first.weight_decay}
-        # Fused SGD leaves its momentum unset if the scaler skips the first step.
-        if kind.fused and not (fp16 and kind.takes_momentum):
+        if kind.fused:
             options["fused"] = True
         if kind.takes_momentum:
             options["momentum"] = first.momentum
         self.optimizer = getattr(torch.optim, kind.torch_class)(self.stepped, self.lr, **options)
+        # Fused SGD would leave its momentum unset if the scaler skipped the first step.
+        for tensor in self.stepped if fp16 and options.get("momentum") else ():
+            self.optimizer.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
 
     def step(self, factor: float, scaler: torch.amp.GradScaler) -> None:
         if self.span:

@@ -6,6 +6,8 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pytest
+
 import orchestrator
 from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
@@ -21,6 +23,8 @@ from tests.support import (
     without_ray,
     write_sweep,
 )
+
+pytestmark = pytest.mark.cluster
 
 
 class Cluster:
@@ -69,7 +73,7 @@ def test_a_job_survives_a_lost_node_and_a_stop(storage, phantoms, tmp_path):
     def done():
         return len((study / "results").files())
 
-    with Cluster() as cluster:
+    with Cluster("--gpus=1") as cluster:  # logical ones, which is enough to show the placement
         submitted = cluster.submit(file, study, RAY_ADDRESS="http://127.0.0.1:1")
         assert submitted.returncode == 0, submitted.stderr
         wait_for(done)
@@ -85,6 +89,7 @@ def test_a_job_survives_a_lost_node_and_a_stop(storage, phantoms, tmp_path):
         assert again.returncode == 0, again.stderr
         assert "fits: 12 of 12" in again.stderr and done() == 12
         assert cluster.token["RAY_AUTH_TOKEN"] not in json.dumps(cluster.jobs())
+    assert {r.provenance["gpus"] for r in Ledger(Store(study), "auc").all_trainings()} == {1}
     with without_ray(), one_thread():
         local = orchestrator.run(sweep, tmp_path / "local", data=phantoms)
     assert_same_predictions(probabilities(orchestrator.open_study(study.uri)), probabilities(local))

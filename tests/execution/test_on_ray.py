@@ -150,30 +150,25 @@ def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phant
     )
     assert 2 <= len(results()) < 10
 
-    def small_disk():  # no file may grow to the size of a model's weights
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+    def resume_and(harm):
+        process = psutil.Popen([*COMMAND, "resume", study], stderr=subprocess.PIPE, text=True)
 
-    full = command("resume", study, preexec_fn=small_disk)
-    assert (full.returncode, "disk is full" in full.stderr, "Traceback" in full.stderr) == (
-        1,
-        True,
-        False,
-    )
+        def busy_worker():
+            with contextlib.suppress(psutil.Error):
+                workers = process.children(recursive=True)
+                return next((w for w in workers if "".join(w.cmdline()).endswith(".train")), None)
+
+        harm(wait_for(busy_worker))
+        return process.communicate(timeout=240)[1], process.returncode
+
+    # To this worker, a disk with no room for a model's weights.
+    output, status = resume_and(lambda worker: worker.rlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)))
+    assert (status, "disk is full" in output, "Traceback" in output) == (1, True, False), output
 
     cut = results()[0]
     cut.write_bytes(cut.read_bytes()[:100])
-    process = psutil.Popen([*COMMAND, "resume", study], stderr=subprocess.PIPE, text=True)
-
-    def busy_worker():
-        with contextlib.suppress(psutil.Error):
-            return next(
-                (c for c in process.children(True) if "PackTrial.train" in "".join(c.cmdline())),
-                None,
-            )
-
-    wait_for(busy_worker).kill()
-    output = process.communicate(timeout=240)[1]
-    assert process.returncode == 0, output
+    output, status = resume_and(psutil.Process.kill)
+    assert status == 0, output
     assert "the worker died" in output and f"{cut} is damaged" in output
     trainings = Counter(
         (r.config_id, r.fold) for r in Ledger(Store.open(study), "auc").all_trainings()

@@ -43,7 +43,7 @@ def test_sort_filter_compare_and_save(visit, finished_study):
     page, board = visit(report), report.leaderboard
 
     def ids():
-        return page.locator("#board tbody td:last-child").all_inner_texts()
+        return page.locator("#board tbody td:last-child small").all_inner_texts()
 
     assert page.locator("#board th").all_inner_texts()[:6] == [
         "rank",
@@ -58,7 +58,7 @@ def test_sort_filter_compare_and_save(visit, finished_study):
     page.get_by_role("button", name="kappa").click()
     assert (
         ids()
-        == board.round(4).sort_values("kappa", ascending=False, kind="stable").config_id.tolist()
+        == board.round(6).sort_values("kappa", ascending=False, kind="stable").config_id.tolist()
     )
     page.select_option("select[name=optimizer]", "sgd")
     page.fill("#search", "test_vit")

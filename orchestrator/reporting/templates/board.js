@@ -20,7 +20,8 @@ const scoreColumn = ({ name, sign, values }, signed) => ({
 const [RANKED_BY, ...OTHER_METRICS] = BOARD.metrics;
 const AXES = BOARD.axes.map(({ name, values }) => plainColumn(name, values));
 const STATUS = plainColumn("status", BOARD.status.map((status, row) => (BOARD.ranks[row] === 1 ? "leader" : status)));
-const DIFFERENCE = scoreColumn({ name: "against leader", sign: RANKED_BY.sign, values: BOARD.differences }, true);
+const GAPS = BOARD.differences.map((gap, row) => (BOARD.ranks[row] === 1 ? [0, null, null] : gap));
+const DIFFERENCE = scoreColumn({ name: "against leader", sign: RANKED_BY.sign, values: GAPS }, true);
 const COLUMNS = [
   plainColumn("rank", BOARD.ranks),
   ...AXES,
@@ -29,7 +30,12 @@ const COLUMNS = [
   ...OTHER_METRICS.map((metric) => scoreColumn(metric)),
   STATUS,
 ];
-COLUMNS.splice(BOARD.axes.some(({ name }) => name !== "source") ? COLUMNS.length : 1, 0, plainColumn("id", BOARD.ids));
+// Where settings name a row, its id is a detail. Predictions from elsewhere have only the id.
+if (BOARD.named) {
+  STATUS.cell = (row) => element("td", {}, STATUS.values[row], element("small", {}, BOARD.ids[row]));
+} else {
+  COLUMNS.splice(1, 0, plainColumn("id", BOARD.ids));
+}
 
 function byColumn(a, b) {
   const { values, bestFirstDescends } = COLUMNS[view.column];
