@@ -72,8 +72,9 @@ class Engine(Session):
             self._map("shared views", jobs, {"CPU": jobs[0].threads, "GPU": jobs[0].gpus})
 
     def train(self, packs: list[Pack], on_outcome: Callable[[Pack, Outcome], None]) -> None:
-        slots = self.placement().slots(light=any(pack.views for pack in packs))
+        placement = self.placement()
+        slots = max(map(placement.at_once, {str(p.resources): p for p in packs}.values()))
         from orchestrator.execution.tuning import run_packs
 
         assert self.scratch is not None
-        run_packs(self.study, packs, max(1, slots // packs[0].workers), self.scratch, on_outcome)
+        run_packs(self.study, packs, slots, self.scratch, on_outcome)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 import tempfile
 import time
@@ -25,6 +26,9 @@ def _client(address: str) -> Iterator[Any]:
         raise InputError("--address must be the Ray dashboard's URL, such as http://head:8265.")
     # Either address variable would override the one that the user gave.
     settings = {"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": "", "RAY_AUTH_MODE": "token"}
+    in_environment = os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")
+    if not in_environment and not Path("~/.ray/auth_token").expanduser().exists():
+        settings["RAY_AUTH_MODE"] = "disabled"  # then it is for the cluster to ask for one
     with environment(QUIET | settings):
         from ray.exceptions import AuthenticationError
         from ray.job_submission import JobSubmissionClient

@@ -107,7 +107,7 @@ class Runner:
             results = planner.ledger.read_results(outcome["value"] and [outcome["value"]])
             if any(map(retention.is_large, results)):
                 retention.prune(planner)
-            tracker.advance(pack.fits)
+            tracker.advance(results)
         elif "damaged" in outcome:
             self._repair(Location(outcome["damaged"]))
         else:
@@ -134,7 +134,7 @@ class Runner:
             except DamagedFileError as error:
                 self._repair(error.args[0])
                 continue
-            tracker.begin_round()
+            tracker.begin_round(self.engine.placement().at_once(packs[0]))
             self.engine.train(packs, partial(self._settle, planner, tracker))
             heart.beat()
 

@@ -5,14 +5,16 @@ from collections.abc import Iterable
 
 from orchestrator.progress import Observer, Progress
 from orchestrator.search.costs import Costs
-from orchestrator.search.planner import Fit, Planner
+from orchestrator.search.planner import Planner
 from orchestrator.stats.names import METRICS
+from orchestrator.study.results import Result
 from orchestrator.study.runs import Heartbeat
 from orchestrator.study.status import axes
 from orchestrator.sweep.labels import columns, describe
 
 # Finding the leader reads every configuration, so it may take at most this share of the time.
 BUSY_SHARE = 0.02
+SECONDS_TO_JUDGE_BY = 1
 
 
 class Tracker:
@@ -21,10 +23,12 @@ class Tracker:
     ) -> None:
         self.planner, self.costs, self.observer, self.heart = planner, costs, observer, heart
         self.seconds = self.work_done = 0.0
-        self._since = self._next_look = time.monotonic()
+        self._next_look = time.monotonic()
         self._leader: str | None = None
 
-    def begin_round(self) -> None:
+    def begin_round(self, at_once: int) -> None:
+        """`at_once` is how many packs can run side by side."""
+        self.at_once = at_once
         planner, folds = self.planner, self.planner.ledger.folds.count
         unfinished = planner.unfinished()
         self.left = {fit.key: self.costs.work(*fit) for fit in planner.with_ancestors(unfinished)}
@@ -38,7 +42,7 @@ class Tracker:
             0 if planner.revive else (planner.sweep.search.trials or 0) - len(planner.contenders)
         )
         self.unproposed = max(0, unproposed) * folds
-        self._axes, self._since = axes(planner.ledger), time.monotonic()
+        self._axes = axes(planner.ledger)
         self.advance(())
 
     def _find_leader(self) -> str | None:
@@ -49,21 +53,23 @@ class Tracker:
                 return f"{METRICS[ledger.metric].title} {score:.3f}{note}: {settings}"
         return None
 
-    def advance(self, finished: Iterable[Fit]) -> None:
-        for fit in finished:
-            work = self.left.pop(fit.key, 0.0)
+    def advance(self, finished: Iterable[Result]) -> None:
+        for result in finished:
+            work = self.left.pop(key := (result.config_id, result.fold), 0.0)
+            self.seconds += result.measured.get("train_seconds", 0)
             self.work_done += work
             self.work_left -= work
-            self.counted.discard(fit.key)
+            self.counted.discard(key)
         now = time.monotonic()
-        self.seconds, self._since = self.seconds + now - self._since, now
         if now >= self._next_look or not self.counted:
             self._leader = self._find_leader()
             self._next_look = now + (time.monotonic() - now) / BUSY_SHARE
         done, left = self.total - len(self.counted), None
-        if self.work_done:
+        if self.seconds > SECONDS_TO_JUDGE_BY:
             unseen = self.unproposed * (self.work_done + self.work_left) / max(1, self.total)
-            left = max(0.0, self.seconds * (self.work_left + unseen) / self.work_done)
+            left = max(
+                0.0, self.seconds * (self.work_left + unseen) / self.work_done / self.at_once
+            )
         self.heart.run["seconds_left"] = left
         self.observer.progress(
             Progress("fits", done, self.total + self.unproposed, self._leader, left)

@@ -49,12 +49,18 @@ class Placement:
             return self.asked.gpus
         return (LIGHT_GPU_SHARE if light else 1) if self._usable[0].gpus else 0
 
-    def slots(self, *, light: bool = True) -> int:
-        """How many workers run at once."""
-        cpus, gpus = self.asked.cpus or 1, self.gpus(light=light)
+    def _room(self, cpus: float, gpus: float) -> int:
         return sum(
             int(min(n.cpus // cpus, n.gpus / gpus if gpus else n.cpus)) for n in self._usable
         )
+
+    def slots(self, *, light: bool = True) -> int:
+        """How many workers run at once."""
+        return self._room(self.asked.cpus or 1, self.gpus(light=light))
+
+    def at_once(self, pack: Pack) -> int:
+        """How many packs like this one run side by side."""
+        return max(1, self._room(pack.resources["CPU"], pack.resources["GPU"]) // pack.workers)
 
     def cpus_for(self, memory: float) -> int:
         """Memory is reserved through CPUs, since work that asks for the same can share a worker."""

@@ -68,6 +68,6 @@ def describe(row: dict[str, Any], axes: list[str]) -> str:
     """Such as 'resnet18.a1_in1k, adam, lr 0.001'."""
     return ", ".join(
         row[key] if key in ("backbone", "optimizer") else f"{key} {show(row[key])}"
-        for key in axes or ["backbone"]
+        for key in dict.fromkeys(["backbone", *axes])
         if row.get(key) is not None
     )
