@@ -56,7 +56,8 @@ def _facts(decoded: Decoded, content: bytes) -> dict[str, Any]:
         "width": image.width,
         "height": image.height,
         "encoding": decoded.encoding,
-        "colour": image.mode == "RGB" and bool(np.ptp(small, axis=2).mean() > COLOUR_SPREAD),
+        "colour": image.mode == "RGB"
+        and bool(np.ptp(np.asarray(small), axis=2).mean() > COLOUR_SPREAD),
         "header_patient": decoded.patient,
         "thumbnail": small.convert("L").tobytes(),
     }

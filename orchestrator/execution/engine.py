@@ -34,13 +34,15 @@ class Engine(Session):
             self.must_see["the data"] = witness
 
     def placement(self, preload: str | None = None) -> Placement:
-        if starting := not self.scratch:
+        if not self.scratch:
             self.observer.progress(Progress("starting Ray", 0, 0))
-            self.start(preload=preload)
-        placement = Placement(self.nodes(), self.asked)
-        if starting:
+            nodes = self.start(preload=preload).nodes()
+            if any(node.cpus for node in nodes):
+                Placement(nodes, self.asked)  # refuses at once what no node could meet
+            else:
+                self.observer.notice("No node has CPUs yet. Waiting for one to join.")
             self.check_cluster(self.must_see)
-        return placement
+        return Placement(self.nodes(), self.asked)
 
     def _map(
         self, stage: str, jobs: Sequence[Callable[[Store], None]], resources: dict[str, float]

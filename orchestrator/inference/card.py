@@ -50,7 +50,7 @@ def model_card(ledger: Ledger, config_id: str) -> str:
     classes = [
         [
             entry["label"],
-            entry["images"],
+            int(point.class_support()[k].item()),
             *(_estimate(point.per_class(m)[k], drawn.per_class(m)[k]) for m in measures),
         ]
         for k, entry in enumerate(info["audit"]["classes"])

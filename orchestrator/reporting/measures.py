@@ -18,7 +18,7 @@ Tables = Iterator[tuple[str, pd.DataFrame]]
 def overall_table(axes: dict[str, Any], point: Scores, drawn: Scores | None) -> pd.DataFrame:
     columns: dict[str, np.ndarray] = {}
     for name in METRICS:
-        columns |= estimate(name, point.overall(name), drawn and drawn.overall(name))
+        columns |= estimate(name, point.overall(name), drawn.overall(name) if drawn else None)
     support = point.class_support()[..., 0]
     reason = "only one class is present, so there is none to tell it from"
     undefined = np.where((support > 0).sum(0) < 2, reason, "")
@@ -28,7 +28,7 @@ def overall_table(axes: dict[str, Any], point: Scores, drawn: Scores | None) -> 
 def _class_table(axes: dict[str, Any], point: Scores, drawn: Scores | None) -> pd.DataFrame:
     columns: dict[str, np.ndarray] = {}
     for name in CLASS_METRICS:
-        columns |= estimate(name, point.per_class(name), drawn and drawn.per_class(name))
+        columns |= estimate(name, point.per_class(name), drawn.per_class(name) if drawn else None)
     columns["support"] = support = point.class_support()[..., 0].astype(int)
     columns["undefined"] = np.select(
         [support == 0, support == support.sum(0), np.isnan(columns["precision"])],

@@ -15,7 +15,7 @@ from orchestrator.reporting.methods import methods
 from orchestrator.reporting.model import Source
 from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
 from orchestrator.sweep.labels import show
-from orchestrator.text import duration
+from orchestrator.text import count, duration
 
 MOST_ROWS = 20_000
 
@@ -42,7 +42,9 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
         "named": all("backbone" in row for row in analysis.source.settings.values()),
         "ranks": [ranks.get(name) for name in board.config_id],
         "status": [
-            ("tied" if tied else state) if state == "complete" else f"{state}, {folds} done"
+            ("tied" if tied else state)
+            if state == "complete"
+            else f"{state}, {count(folds, 'fold')}"
             for state, tied, folds in zip(board.status, board.tied, board.folds_done, strict=True)
         ],
         "axes": [

@@ -98,9 +98,11 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
         )
         yield from _against_the_rest(analysis)
     if adaptive:
+        sealed = any(source.study and source.study["test_images"] for source in sources)
+        where = "see the sealed test set" if sealed else "seal a test set with validation.test"
         yield (
-            "Racing or TPE used these same folds, and no correction can undo that. For an unbiased "
-            "figure, use a sealed test set (validation.test)."
+            "Racing or TPE used these same folds, and no correction can undo that. "
+            f"For an unbiased figure, {where}."
         )
 
 

@@ -25,7 +25,8 @@ def _distribution(axis: Axis) -> BaseDistribution:
     if isinstance(axis.values, list):
         return CategoricalDistribution(range(len(axis.values)))
     kind = IntDistribution if axis.is_whole else FloatDistribution
-    return kind(*axis.examples, log=axis.values.log)
+    low, high = axis.examples
+    return kind(low, high, log=axis.values.log)
 
 
 class Proposer:

@@ -38,7 +38,9 @@ class Fold:
     ) -> None:
         self.labels = labels
         self.probabilities = probabilities
-        self.weights = np.ones((len(labels), 1)) if weights is None else weights.astype(np.float32)
+        self.weights: np.ndarray = np.ones((len(labels), 1))
+        if weights is not None:
+            self.weights = weights.astype(np.float32)
         self.specificity = specificity
         self.classes = np.arange(probabilities.shape[2])
 

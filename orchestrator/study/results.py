@@ -46,7 +46,7 @@ def to_parquet(results: Sequence[Result]) -> bytes:
 def _split(column: pa.ChunkedArray, width: int) -> list[np.ndarray]:
     lists = column.chunk(0)
     values, ends = np.from_dlpack(lists.values), np.from_dlpack(lists.offsets)
-    return [part.reshape(-1, width) for part in np.split(values, ends[1:-1])]
+    return [part.reshape(-1, width) for part in np.split(values, ends[1:-1].tolist())]
 
 
 def from_parquet(content: bytes, classes: int) -> list[Result]:

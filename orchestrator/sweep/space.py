@@ -155,7 +155,7 @@ def _blocks(settings: dict[str, Any]) -> Iterator[Block]:
 
 class Space:
     def __init__(self, training: object) -> None:
-        written = training if isinstance(training, list) else [training or {}]
+        written: list[Any] = training if isinstance(training, list) else [training or {}]
         if not written or not all(isinstance(block, dict) for block in written):
             raise InputError("training: must hold settings, or a list of blocks of settings.")
         blocks = (block for settings in written for block in _blocks(settings))

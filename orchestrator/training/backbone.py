@@ -66,7 +66,7 @@ class Backbone(nn.Module):
                 f"training.image_size: {name} cannot take images of {image_size} pixels "
                 f"({str(error).splitlines()[0]}). Use a larger size, such as 224."
             ) from None
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         if torch.backends.cpu.get_cpu_capability() == "AVX2":
             use_winograd(self.net)
 

@@ -36,8 +36,9 @@ def grad_cam(models: Sequence[Classifier], images: torch.Tensor, targets: np.nda
         _branch_map(branch, images, wanted) for model in models for branch in model.eval().parts
     ]
     heat = torch.stack(maps).sum(0)
-    heat -= heat.amin((1, 2), keepdim=True)
-    return (heat / (heat.amax((1, 2), keepdim=True) + 1e-12)).cpu().numpy()
+    low, high = heat.amin((1, 2), keepdim=True), heat.amax((1, 2), keepdim=True)
+    # A flat map stays flat: stretching it would draw its rounding errors.
+    return ((heat - low) / (high - low).maximum(1e-3 * high + 1e-12)).cpu().numpy()
 
 
 @torch.no_grad()

@@ -42,6 +42,7 @@ def load(tmp_path):
         ("training: {lr: {low: 1, high: 0.1}}", ["training.lr", "low below high"]),
         ("training:\n  lr: 1\n  lr: 2", ["line 3", "twice"]),
         ("training:\n\tlr: 1", ["line 2", "tabs"]),
+        ("training:\n  lr:\xa01\n  c: 1", ["non-breaking"]),
         ("search: {method: tpe}", ["trials"]),
         ("search: {metric: acuracy}", ["search.metric", "'accuracy'"]),
         ("validation: {test: 30}", ["validation.test", "0.2"]),

@@ -27,7 +27,7 @@ function classTable({ classes, undefined: reasons }) {
 }
 
 function drawConfusion(parent, counts) {
-  const names = DATA.classes.map(literal);
+  const names = DATA.classes.map(wrapped);
   const shares = counts.map((row) => row.map((n) => n / (row.reduce((a, b) => a + b) || 1)));
   const text = counts.map((row, i) => row.map((n, j) => `${n}<br>${(100 * shares[i][j]).toFixed(0)}%`));
   const colorscale = [[0, "#f7fbff"], [1, "#005a8d"]];
@@ -35,7 +35,7 @@ function drawConfusion(parent, counts) {
   const axis = (text) => ({ title: { text, standoff: 8 }, type: "category", automargin: true, fixedrange: true, ticks: "", showgrid: false });
   const cells = { type: "heatmap", x: names, y: names, z: shares, text, texttemplate: "%{text}", ...look };
   plot(parent, "Confusion matrix: counts, and shares of each label", [cells], {
-    height: Math.max(260, 90 + 42 * names.length),
+    height: Math.max(270, 130 + 54 * names.length),
     xaxis: axis("predicted"),
     yaxis: { ...axis("label"), autorange: "reversed" },
   });

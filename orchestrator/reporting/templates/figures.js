@@ -16,6 +16,9 @@ function element(tag, properties = {}, ...children) {
 /** Plotly reads tags and %{...} in labels, so users' text is escaped. */
 const literal = (text) => String(text).replace(/[&<>%]/g, (mark) => `&#${mark.charCodeAt(0)};`);
 
+/** A long class name on a crowded axis breaks between its words. */
+const wrapped = (text) => String(text).split(/(?<=.{6}[_ /-])/).map(literal).join("<br>");
+
 function fixed(value, signed = false) {
   if (value === null) return "undefined";
   const digits = Math.abs(value).toFixed(3);
@@ -31,7 +34,7 @@ function trace(figure, series, index) {
   const color = COLOURS[index % COLOURS.length];
   const x = series.x.map((value) => (typeof value === "string" ? literal(value) : value));
   const common = { name: literal(series.name), x, y: series.y };
-  if (figure.kind === "bars") return { ...common, type: "bar", marker: { color } };
+  if (figure.kind === "bars") return { ...common, x: series.x.map(wrapped), type: "bar", marker: { color } };
   const bars = series.low && {
     array: series.high.map((high, i) => high - series.y[i]),
     arrayminus: series.low.map((low, i) => series.y[i] - low),
@@ -57,7 +60,8 @@ function axes(figure) {
   if (figure.kind === "levels") return { xaxis: values, yaxis: { ...names, autorange: "reversed" } };
   if (figure.kind === "bars") return { xaxis: names, yaxis: values };
   const title = { text: literal(figure.x), standoff: 8 };
-  const xaxis = { ...style, ...logs, ...(logs && { dtick: 1 }), title, range: figure.unit && [-0.02, 1.02] };
+  const whole = logs || (figure.x === "epoch" && figure.series[0].x.length < 8);
+  const xaxis = { ...style, ...logs, ...(whole && { dtick: 1 }), title, range: figure.unit && [-0.02, 1.02] };
   return { xaxis, yaxis: { ...values, ...(figure.unit && { range: [-0.02, 1.02] }) } };
 }
 
