@@ -32,7 +32,7 @@ Overrides = Iterable[str] | Mapping[str, Any]
 SILENT = Observer()
 
 
-def _many(value: PathLike | Sequence[PathLike]) -> list[PathLike]:
+def _many(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | os.PathLike) else list(value)
 
 
@@ -281,9 +281,9 @@ def report(
     own = _options(stores[0].read_sweep()) if stores else Options()
     options = Options(
         metric or own.metric,
-        specificity or own.specificity,
-        subgroups or own.subgroups,
-        configs,
+        float(specificity or own.specificity),
+        _many(subgroups) or own.subgroups,
+        _many(configs),
         images,
     )
     folder = (
@@ -311,7 +311,7 @@ def evaluate(
 
     store = Store.open(study)
     wanted = external.prepare(store, data, name, overrides)
-    ledger, chosen = with_weights(store, configs, observer, finalists=True)
+    ledger, chosen = with_weights(store, _many(configs), observer, finalists=True)
     external.evaluate_set(ledger, chosen, wanted, observer)
     return open_study(study)
 

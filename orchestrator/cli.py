@@ -226,7 +226,7 @@ def export(
     """Write one configuration's fold models and model card."""
     with Display() as display:
         chosen = api.export(study, out, config=config, observer=display)
-    say(f"Exported {chosen} to {out}")
+    say(f"Exported {chosen}{'' if config else ', the leader,'} to {out}")
 
 
 @app.command()

@@ -147,8 +147,11 @@ class Location:
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f".{uuid.uuid4().hex}{PARTIAL}"
         try:
+            draft.touch(0o666 if self.is_local else 0o600)
+            mode = draft.stat().st_mode
             yield draft
             if self.is_local:
+                draft.chmod(mode)  # the user's umask decides, whatever the writer did
                 if durable:
                     with draft.open("r+b") as file:
                         os.fsync(file.fileno())

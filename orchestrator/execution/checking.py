@@ -11,7 +11,12 @@ from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY
 from orchestrator.data.listing import Listing
 from orchestrator.data.scan import in_threads
 from orchestrator.execution.ingest import ingest
-from orchestrator.execution.weights import ensure_backbones
+from orchestrator.execution.weights import (
+    ensure_backbones,
+    needed_backbones,
+    require_weights_file,
+    weights_file,
+)
 from orchestrator.search.costs import Costs
 from orchestrator.search.packing import make_packs
 from orchestrator.search.planner import Fit
@@ -63,6 +68,9 @@ def _weights_bytes(every: list[Configuration], costs: Costs, keep: int) -> int:
 def check(sweep: Sweep, listing: Listing) -> Check:
     chosen = _sample(sweep)
     every = list({one.id: one for last in chosen for one in last.lineage}.values())
+    for _, phase in needed_backbones(chosen):
+        if (file := weights_file(phase, sweep.base)) is not None:
+            require_weights_file(file)
     with tempfile.TemporaryDirectory() as scratch:
         store = Store.open_or_create(scratch)
         ingest(

@@ -25,7 +25,7 @@ def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
             mend = (
                 "Choose another."
                 if state == "diverged"
-                else "Complete it with `resume --set search.race=false`."
+                else "Run a sweep that includes it, with search.race: false."
             )
             raise InputError(f"Configuration {name} is {state}, not complete. {mend}")
     best = ledger.finalists([*named, *ledger.store.read_sweep().report.configurations])

@@ -157,6 +157,8 @@ class Runner:
             planner = Planner(ledger, self.sweep, revive)
             self._rounds(planner, heart)
             retention.prune(planner)
+            for name in sorted(set(self.sweep.report.configurations) - ledger.settings.keys()):
+                self.observer.notice(f"report.configurations: the study has no '{name}'.")
             if all(ledger.state(name) not in ("pending", "failed") for name in ledger.settings):
                 store.checkpoints.delete()
         return planner

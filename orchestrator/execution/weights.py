@@ -18,6 +18,15 @@ if TYPE_CHECKING:
     from orchestrator.training.backbone import Backbone
 
 
+def weights_file(phase: Phase, base: str) -> Location | None:
+    return Location.of(phase.pretrained, base) if isinstance(phase.pretrained, str) else None
+
+
+def require_weights_file(file: Location) -> None:
+    if not file.entry():
+        raise InputError(f"training.pretrained: there is no file {file}. Mend the path.")
+
+
 def _file_digest(file: Location) -> str:
     with file.local_path().open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:20]
@@ -30,8 +39,8 @@ def _fetch(name: str, phase: Phase, file: Location | None, seed: int) -> "Backbo
 
     for library in ("huggingface_hub", "timm"):
         logging.getLogger(library).setLevel(logging.ERROR)
-    if file and not file.exists():
-        raise InputError(f"training.pretrained: {file} does not exist. Mend the path.")
+    if file:
+        require_weights_file(file)
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed + zlib.crc32(name.encode()))
@@ -106,11 +115,11 @@ def ensure_backbones(
     backbones: Backbones, configurations: list[Configuration], base: str, seed: int
 ) -> None:
     for name, phase in needed_backbones(configurations):
-        file = Location.of(phase.pretrained, base) if isinstance(phase.pretrained, str) else None
+        file = weights_file(phase, base)
         used = (
             {facts.source_digest for facts in backbones.every_size(name, phase)} if file else set()
         )
-        if file and file.exists() and used - {_file_digest(file)}:
+        if file and file.entry() and used - {_file_digest(file)}:
             raise InputError(
                 f"training.pretrained: {file} has changed since this study used it. "
                 "Give the new weights a new file name."

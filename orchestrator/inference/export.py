@@ -1,6 +1,7 @@
 """The exported folder: fold models, preprocessing, classes and a model card."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -57,7 +58,8 @@ def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
         (folder / "model.json").write_json(description)  # last, since it marks the model as whole
     except BaseException:
         for name in (*folds, *(backbone.file for backbone in backbones), "README.md"):
-            (folder / name).delete()
+            with suppress(OSError):
+                (folder / name).delete()
         raise
 
 

@@ -9,6 +9,8 @@ import pandas as pd
 from orchestrator.data.classes import UNWANTED
 from orchestrator.data.dataset import all_exclusions, find_copies, group, identify
 from orchestrator.data.listing import COLUMN, Listing, list_images
+from orchestrator.data.manifest import is_pattern
+from orchestrator.data.patients import extract
 from orchestrator.errors import InputError, bullets, suggest
 from orchestrator.inference.model import Model
 from orchestrator.progress import Observer
@@ -53,6 +55,11 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
         both = {c: own.get(c, ()) + (c,) * (c.casefold() not in taken) for c in classes}
         data = data.model_copy(update={"classes": both})
     listing = list_images(data, ".", every_class=False)
+    if data.patient == "auto" and is_pattern(pattern := store.read_sweep().data.patient):
+        images = listing.images  # names may follow the study's own scheme
+        found = images.image.map(lambda name: extract(pattern, name)).astype(str)
+        follows = images.patient_guessed & found.notna()
+        images.loc[follows, "named_patient"], images.loc[follows, "patient_guessed"] = found, False
     reasons = listing.exclusions.reason
     unknown = reasons[reasons.str.startswith(UNWANTED) & inherited].str.removeprefix(
         f"{UNWANTED}: "
@@ -74,6 +81,8 @@ def _mark_overlap(store: Store, images: pd.DataFrame, observer: Observer) -> Non
     copied = first < len(ours)
     known = images.patient.isin(ours.patient.dropna()).to_numpy()
     images["picture_in_study"], images["patient_in_study"] = copied, known
+    if images.patient.isna().all():
+        observer.notice("This set names no patients, so only its pictures were compared.")
     if patients := sorted(set(images.patient[known])):
         observer.notice(
             f"The study also has {count(len(patients), 'patient id')}:{bullets(patients, None)}"

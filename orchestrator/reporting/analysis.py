@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.data.listing import COLUMN
 from orchestrator.reporting import effects, measures
 from orchestrator.reporting.frames import stacked
 from orchestrator.reporting.model import Block, Options, Source
@@ -39,7 +38,10 @@ class Analysis:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options, self.metric = source, options, options.metric
         self.sign = METRICS[self.metric].sign
-        self.axes = varying(source.settings.values())
+        # Predictions from elsewhere have no settings, which is not a difference in each of them.
+        self.axes = varying(row for row in source.settings.values() if "backbone" in row)
+        if len({row.get("source") for row in source.settings.values()}) > 1:
+            self.axes = list(dict.fromkeys(["source", *self.axes]))
         self.validation = [block for block in source.blocks if block.split == "validation"]
         self._block_of = {name: block for block in self.validation for name in block.ids}
         self._parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
@@ -149,11 +151,11 @@ class Analysis:
 
     def _subgroups(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         finalists = {*self.ranked.config_id[:1], *self.backbone_best.config_id, *self.options.named}
-        noted = [b for b in self.validation if b.cohort.images.columns.str.startswith(COLUMN).any()]
-        for block in noted or self.validation:
-            for part in block.parts(finalists):
-                for name in names:
-                    yield from effects.subgroup_tables(part, name)
+        parts = [part for block in self.validation for part in block.parts(finalists)]
+        for name in names:
+            having = [part for part in parts if effects.find_column(part.cohort.images, name)]
+            for part in having or parts:  # if none has the column, this says so
+                yield from effects.subgroup_tables(part, name)
 
     def _conclude(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"leader": self.leader, "metric": self.metric}

@@ -60,20 +60,24 @@ def _write_predictions(file: Location, source: Source) -> None:
                 writer.write_table(pa.table(prediction_table(part, source.classes)).cast(schema))
 
 
+def _read_sources(places: Sequence[Location], options: Options) -> list[Source]:
+    studies = {p: read_study(Store.open(p.uri), options) for p in places if p.is_folder()}
+    splits = {block.split for study in studies.values() for block in study.blocks}
+    return [studies.get(place) or read_predictions(place, splits) for place in places]
+
+
 def build_report(places: Sequence[Location], folder: Location, options: Options) -> dict[str, Any]:
     """Returns the summary."""
-    sources, built_from = [], None
+    if not places or len(set(places)) < len(places):
+        raise InputError("Give one or more studies or tables of predictions, each once.")
     for place in places:
         if not place.exists():
             raise InputError(f"{place} does not exist. Give a study, or a table of predictions.")
         if place.parent == folder and place.name in FILES:
             raise InputError(f"The report would replace {place}. Give --out another folder.")
-        if place.is_folder():
-            store = Store.open(place.uri)
-            built_from = None if places[1:] else fingerprint(store, options)
-            sources.append(read_study(store, options))
-        else:
-            sources.append(read_predictions(place))
+    lone_study = len(places) == 1 and places[0].is_folder()
+    built_from = fingerprint(Store.open(places[0].uri), options) if lone_study else None
+    sources = _read_sources(places, options)
     if folder.entry() or ((taken := _sizes(folder)) and "leaderboard.parquet" not in taken):
         raise InputError(f"{folder} holds files that a report would replace. Give another --out.")
     known = [name for source in sources for name in source.settings]

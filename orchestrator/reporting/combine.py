@@ -10,22 +10,34 @@ from orchestrator.reporting.frames import stacked
 from orchestrator.reporting.model import Block, Cohort, Source
 
 
+def _same_images(one: Cohort, other: Cohort) -> bool:
+    """By name and label, and between studies by their pixels too."""
+    keys = [
+        key for key in ("image", "label", "digest") if key in one.images and key in other.images
+    ]
+    if len(one.images) != len(other.images) or one.images.image.isna().any():
+        return False
+    first, second = (set(c.images[keys].itertuples(index=False)) for c in (one, other))
+    return first == second
+
+
 def _pair(blocks: Sequence[Block]) -> None:
-    alike: dict[object, dict[Cohort, None]] = defaultdict(dict)
+    alike: list[list[Cohort]] = []
     for cohort in dict.fromkeys(block.cohort for block in blocks):
-        images = cohort.images
-        named = images.image.notna().all()
-        alike[frozenset(zip(images.image, images.label, strict=True)) if named else cohort][
-            cohort
-        ] = None
-    for number, cohorts in enumerate(alike.values()):
+        peers = next((some for some in alike if all(_same_images(cohort, c) for c in some)), [])
+        alike += [] if peers else [peers]
+        peers.append(cohort)
+    for number, cohorts in enumerate(alike):
         # The one with the fewest groups knows most about the patients.
-        shared = min(cohorts, key=lambda cohort: cohort.images.group.nunique())
+        shared = min(cohorts, key=lambda c: (c.images.group.nunique(), -c.images.fold.nunique()))
         shared.seed += number  # unrelated cohorts must not draw alike
         for block in blocks:
             if block.cohort in cohorts and block.cohort is not shared:
-                names = block.cohort.images.image.iloc[block.rows]
-                block.cohort, block.rows = shared, pd.Index(shared.images.image).get_indexer(names)
+                own = block.cohort.images
+                block.cohort = shared
+                block.rows = pd.Index(shared.images.image).get_indexer(own.image.iloc[block.rows])
+                if own.fold.nunique() == 1:  # or its AUC would be pooled, and its peers' averaged
+                    block.folds = shared.images.fold.to_numpy()[block.rows]
 
 
 def _prefix(source: Source) -> None:

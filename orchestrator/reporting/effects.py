@@ -69,10 +69,13 @@ def effect_tables(
         )
 
 
+def find_column(images: pd.DataFrame, name: str) -> str | None:
+    return next((column for column in images if plain(column) == plain(COLUMN + name)), None)
+
+
 def subgroup_column(images: pd.DataFrame, name: str) -> str:
-    known = {c.removeprefix(COLUMN): c for c in images if c.startswith(COLUMN)}
-    column = next((known[c] for c in known if plain(c) == plain(name)), None)
-    if column is None:
+    if (column := find_column(images, name)) is None:
+        known = [c.removeprefix(COLUMN) for c in images if c.startswith(COLUMN)]
         hint = suggest(name, known) if known else "Subgroups need a manifest with further columns."
         raise InputError(f"report.subgroups: the data has no column '{name}'. {hint}")
     if images[column].nunique() > MOST_SUBGROUPS:

@@ -27,7 +27,7 @@ MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
 
 def _cohort(images: pd.DataFrame, classes: list[str], seed: int) -> Cohort:
     notes = (c for c in images if c.startswith(COLUMN) or c.endswith("_in_study"))
-    kept = ["image", "patient", "group", "fold", *notes]
+    kept = ["image", "patient", "group", "fold", "digest", *notes]
     labels = pd.Categorical(images.label, classes).codes.astype(int)
     return Cohort(images[kept].assign(label=labels).reset_index(drop=True), seed)
 
@@ -211,6 +211,7 @@ def read_study(store: Store, options: Options) -> Source:
             }
             for block, table in external
         },
+        "metric": sweep.search.metric,
         "search_seed": sweep.search.seed,
         "damaged": len(ledger.take_damaged()),
         "gallery": gallery,

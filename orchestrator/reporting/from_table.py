@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.listing import COLUMN
 from orchestrator.data.manifest import USUAL_NAMES
 from orchestrator.data.tables import plain, read_table
 from orchestrator.errors import InputError, suggest
@@ -21,6 +22,10 @@ SUM_TOLERANCE = 0.03  # room for probabilities rounded to two places
 
 def _is_probability(column: str) -> bool:
     return column.casefold().startswith("p_")
+
+
+def _notes(table: pd.DataFrame) -> list[str]:
+    return [column for column in table if column.startswith(COLUMN)]
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -43,9 +48,11 @@ def _load(file: Location) -> pd.DataFrame:
     keys = {plain(key): key for key in KEYS}
     keys |= dict.fromkeys(USUAL_NAMES["patient"][0].split(), "patient")
     table = table.rename(
-        columns=lambda c: f"p_{c[2:].strip()}" if _is_probability(c) else keys.get(plain(c), "")
+        columns=lambda c: (
+            f"p_{c[2:].strip()}" if _is_probability(c) else keys.get(plain(c), COLUMN + c)
+        )
     )
-    table = table.loc[:, table.columns != ""]
+    table = table.loc[:, table.columns != COLUMN]
     if (twice := table.columns[table.columns.duplicated()]).size:
         raise InputError(f"{file} has two columns '{twice[0]}'. Remove one.")
     for key in table.columns.intersection(list(KEYS)):
@@ -92,7 +99,8 @@ def _labels(file: Location, table: pd.DataFrame, classes: list[str]) -> np.ndarr
 
 def _cohort(images: pd.DataFrame) -> Cohort:
     """Images without a patient are resampled one by one."""
-    images = images[["image", "patient", "label", "fold"]].reset_index(drop=True)
+    notes = images[_notes(images)].astype(str).replace("", None)
+    images = images[["image", "patient", "label", "fold"]].join(notes).reset_index(drop=True)
     images = images.replace({"image": {"": None}, "patient": {"": None}})
     patients = pd.factorize(images.patient, sort=True)[0]
     groups = np.where(patients < 0, -1 - np.arange(len(images)), patients)
@@ -142,18 +150,20 @@ def _folds(column: pd.Series) -> np.ndarray:
     return numbers.to_numpy(int) if whole else pd.factorize(column, sort=True)[0]
 
 
-def read_predictions(file: Location) -> Source:
+def read_predictions(file: Location, known: Collection[str] = ()) -> Source:
+    """`known` are the splits of the studies that it is compared with."""
     table, name = _load(file), file.name.rpartition(".")[0] or file.name
     classes = sorted(column[2:] for column in table if _is_probability(column))
     scores, labels = _probabilities(file, table, classes), _labels(file, table, classes)
-    table = table.reindex(columns=list(KEYS), fill_value="").reset_index(drop=True)
+    table = table.reindex(columns=[*KEYS, *_notes(table)], fill_value="").reset_index(drop=True)
     table = table.assign(
         label=labels, fold=_folds(table.fold), config_id=table.config_id.replace("", name)
     )
     splits = table.split.replace(r"(?i)^(val|valid|validation|)$", "validation", regex=True)
-    if splits.nunique() == 1:  # there is nothing else to rank by
+    beside_a_study = set(splits) <= set(known)
+    if splits.nunique() == 1 and not beside_a_study:  # there is nothing else to rank by
         splits[:] = "validation"
-    if "validation" not in set(splits):
+    if "validation" not in set(splits) and not beside_a_study:
         raise InputError(f"{file} has several splits. Call the one to rank by `validation`.")
     blocks, rows = [], list[dict[str, Any]]()
     for split, part in table.groupby(splits):

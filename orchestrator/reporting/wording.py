@@ -129,6 +129,15 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
     for key, values in study["provenance"].items():
         if len(values) > 1:
             yield f"The results are mixed in {key}: {listed(values)}."
+    if study["metric"] != analysis.metric:
+        yield (
+            f"The study itself ranks by {METRICS[study['metric']].title}, and `export` and "
+            "`evaluate` take that leader unless given --config."
+        )
+    scored = analysis.tables["held_out"]
+    for name in study["external"] if analysis.leader else ():
+        if analysis.leader not in set(scored.config_id[scored.split == name]):
+            yield f"The leader has not been scored on {name}. Run `evaluate` again."
     if study["damaged"]:
         yield (
             f"Left out as damaged: {count(study['damaged'], 'file')}. Resuming computes them again."

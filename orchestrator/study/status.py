@@ -28,13 +28,13 @@ def axes(ledger: Ledger) -> list[str]:
     return varying(columns(settings) for settings in ledger.settings.values())
 
 
-def count_fits(ledger: Ledger) -> dict[str, int]:
+def count_fits(ledger: Ledger, *, racing: bool) -> dict[str, int]:
     counts = dict.fromkeys(STATES, 0)
     for name in ledger.settings:
         for fold in range(ledger.folds.count):
             if result := ledger.result(name, fold):
                 counts["diverged" if result.diverged else "complete"] += 1
-            elif name in ledger.drops:
+            elif name in ledger.drops or (racing and ledger.state(name) == "diverged"):
                 counts["dropped"] += 1
             else:
                 counts["failed" if (name, fold) in ledger.failures else "pending"] += 1
@@ -58,7 +58,7 @@ def read_status(store: Store) -> Status:
         cache_bytes=cache,
         seconds_left=runs[-1]["seconds_left"] if runs else None,
         configurations={state: states[state] for state in STATES},
-        fits=count_fits(ledger),
+        fits=count_fits(ledger, racing=store.read_sweep().search.race),
         leader=leader,
         leader_settings=leader and describe(columns(ledger.settings[leader]), axes(ledger)),
         score=score,

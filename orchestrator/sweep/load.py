@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, refuse_secrets, suggest
+from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS
 from orchestrator.sweep.schema import Sweep
 from orchestrator.sweep.yaml_text import parse_yaml
 from orchestrator.text import decode_text
 
 MAX_BYTES = 200_000
+NAMED = {"head": HEADS, "augmentation": AUGMENTATIONS}
 
 PathLike = str | os.PathLike[str]
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -50,6 +52,8 @@ def _assign(target: Any, keys: list[str], value: Any, whole: str) -> None:
         return
     if isinstance(target, dict) and target.get(place) is None:
         target[place] = [] if rest[0].isdigit() else {}
+    if isinstance(target[place], str) and target[place] in NAMED.get(key, ()):
+        target[place] = _plain(NAMED[key][target[place]])
     _assign(target[place], rest, value, whole)
 
 
@@ -57,16 +61,22 @@ def _pairs(overrides: Overrides) -> Iterable[tuple[str, Any]]:
     if isinstance(overrides, Mapping):
         yield from overrides.items()
         return
-    for override in [overrides] if isinstance(overrides, str) else overrides:
+    for override in [overrides] if isinstance(overrides, str) else overrides or ():
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"--set {override}: write section.key=VALUE, as in training.lr=1e-3.")
         yield key.strip(), parse_yaml(text, f"--set {key}")
 
 
+def _json_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        return value.tolist()
+    return list(value) if isinstance(value, range) else str(value)
+
+
 def _plain(value: object) -> Any:
     """A copy in JSON's types, in which no two places share an object."""
-    return json.loads(json.dumps(value, default=str))
+    return json.loads(json.dumps(value, default=_json_value))
 
 
 def apply_overrides(

@@ -89,6 +89,7 @@ def test_colour_and_the_dicom_patient_survive():
     assert decode(dicom(FILM, 8, PatientID="007 ")).patient == "007"
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 @pytest.mark.parametrize(
     ("content", "reason"),
     [

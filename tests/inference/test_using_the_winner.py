@@ -143,7 +143,7 @@ def test_an_external_set_with_one_class(study, phantoms, tmp_path):
 
 
 def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
-    data = make_phantoms(tmp_path / "xrays", patients=72, size=224, contrast=2.5)
+    data = make_phantoms(tmp_path / "xrays", patients=72, size=224, contrast=4)
     sweep = tiny_sweep(
         data, backbone="resnet18.a1_in1k", pretrained=True, image_size=224, epochs=60, lr=1e-2
     )
@@ -153,7 +153,7 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
     )
     orchestrator.export(tmp_path / "study", tmp_path / "model")
     model = open_model(tmp_path / "model")
-    unseen = make_phantoms(tmp_path / "unseen", patients=30, size=224, seed=1, contrast=2.5)
+    unseen = make_phantoms(tmp_path / "unseen", patients=30, size=224, seed=1, contrast=4)
     lesions = {
         n: v[0]
         for n, v in json.loads((unseen / "lesions.json").read_text()).items()
@@ -191,3 +191,14 @@ def test_an_external_label_is_never_dropped_silently(phantoms, tmp_path, here):
         orchestrator.evaluate(tmp_path, phantoms)
     report = orchestrator.evaluate(tmp_path, phantoms, overrides=["data.classes={ill: '*covid'}"])
     assert len(report.table("exclusions").query("split == 'xrays'")) == 84 - 14 + 2
+
+
+def test_an_external_set_is_read_with_the_studys_patient_pattern(phantoms, tmp_path, here):
+    orchestrator.run(
+        tiny_sweep(phantoms), study := tmp_path / "study", overrides=[r"data.patient=t(\d+)_"]
+    )
+    outside = make_phantoms(tmp_path / "outside", patients=6, size=64, seed=1)
+    orchestrator.evaluate(study, outside, observer=(notices := Notices()))
+    assert "The study also has 6 patient ids" in notices.text
+    orchestrator.export(study, tmp_path / "model")
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1

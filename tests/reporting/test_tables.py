@@ -7,6 +7,7 @@ from sklearn import metrics as sk
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.data.phantoms import make_phantoms
 from tests.support import tiny_sweep
 
 
@@ -199,3 +200,26 @@ def test_with_nothing_to_choose_from_calibration_error_needs_no_correction(tmp_p
         tmp_path / "t.csv", tmp_path / "o", metric="calibration_error"
     ).summary
     assert summary["corrected"] == pytest.approx(summary["score"])
+
+
+def test_a_table_without_folds_or_of_the_test_set_is_compared_like_for_like(study, tmp_path):
+    own = orchestrator.open_study(study)
+    leader = own.predictions[own.predictions.config_id == own.summary["leader"]]
+    for split, rows in leader.drop(columns=["config_id", "fold"]).groupby("split"):
+        rows.assign(side=rows.index % 2).to_csv(tmp_path / f"{split}.csv", index=False)
+    sources = [study, tmp_path / "validation.csv", tmp_path / "test.csv"]
+    report = orchestrator.report(sources, tmp_path / "out")
+    assert report.leaderboard.auc[:2].tolist() == pytest.approx([own.summary["score"]] * 2)
+    assert "test" in set(report.table("held_out").config_id) - set(report.leaderboard.config_id)
+    by_side = orchestrator.report(sources[1], tmp_path / "out", subgroups="side").table("subgroups")
+    assert by_side.value.tolist() == ["0", "1"]
+
+
+def test_other_pictures_under_the_same_names_are_not_paired(study, tmp_path, here):
+    other = make_phantoms(tmp_path / "xrays", patients=60, size=64, seed=1)
+    orchestrator.run(
+        tiny_sweep(other), tmp_path / "other", overrides={"validation.test": np.float32(0.2)}
+    )
+    assert not orchestrator.report(
+        [study, tmp_path / "other"], tmp_path / "out"
+    ).comparisons.paired.all()

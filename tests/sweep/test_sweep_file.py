@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import timm
 
@@ -156,3 +157,13 @@ def test_big_transfers_own_rule(images, warm_up, drops, end):
         [0, 0.5, 1, 1, 0.1, 0.01, 1e-3]
     )
     assert schedule.steps(run) == end
+
+
+def test_overrides_take_numpy_values_and_reach_into_a_named_head():
+    overrides = {"training.lr": np.logspace(-4, -2, 3), "training.batch_size": range(8, 17, 8)}
+    sweep = load_sweep(
+        {"training": {"head": "dense512"}}, "x", overrides | {"training.head.dropout": 0.5}
+    )
+    assert [(one.last.head.hidden, one.last.head.dropout) for one in sweep.space.grid] == [
+        ((512,), 0.5)
+    ] * 6
