@@ -21,12 +21,27 @@ def backbone_memory(facts: BackboneFacts) -> float:
 class Costs:
     def __init__(self, folds: Folds, backbones: Backbones) -> None:
         self.folds, self.backbones = folds, backbones
+        self._known: dict[tuple[str, int], tuple[range, float]] = {}
+
+    def _of_shape(self, configuration: Configuration, fold: int) -> tuple[range, float]:
+        """A sweep of many thousand fits has only a few shapes."""
+        if (key := (configuration.shape, fold)) not in self._known:
+            epochs = self._epochs(configuration, fold)
+            self._known[key] = epochs, max(1, len(epochs)) * self._epoch_work(configuration, fold)
+        return self._known[key]
+
+    def epochs(self, configuration: Configuration, fold: int) -> range:
+        """The epochs of the last phase, numbered on from those before it."""
+        return self._of_shape(configuration, fold)[0]
+
+    def work(self, configuration: Configuration, fold: int) -> float:
+        """Arithmetic operations, leaving out what shared views do."""
+        return self._of_shape(configuration, fold)[1]
 
     def _images(self, phase: Phase, fold: int) -> int:
         return len(self.folds.training_rows(fold, early_stopping=bool(phase.early_stopping))[0])
 
-    def epochs(self, configuration: Configuration, fold: int) -> range:
-        """The epochs of the last phase, numbered on from those before it."""
+    def _epochs(self, configuration: Configuration, fold: int) -> range:
         *before, own = (
             SCHEDULES[phase.schedule].epochs(phase.run(self._images(phase, fold)))
             for phase in configuration.phases
@@ -57,12 +72,11 @@ class Costs:
             max(map(backbone_memory, self.backbones.of(phase))) + weights + 10 * kept * activations
         )
 
-    def work(self, configuration: Configuration, fold: int) -> float:
-        """Arithmetic operations, leaving out what shared views do."""
+    def _epoch_work(self, configuration: Configuration, fold: int) -> float:
         phase = configuration.last
         passes = {"head": 0 if configuration.backbone_is_pristine else 1, "all": 3}
         backbone = sum(facts.operations for facts in self.backbones.of(phase))
         head = self.head_parameters(phase)
         step = STEP_OPERATIONS + 100 * head
         image = passes.get(phase.trainable, 1.5) * backbone + 6 * head + step / phase.batch_size
-        return max(1, len(self.epochs(configuration, fold))) * self._images(phase, fold) * image
+        return self._images(phase, fold) * image

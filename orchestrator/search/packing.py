@@ -4,18 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from orchestrator.search.costs import Costs
 from orchestrator.search.planner import Fit
 from orchestrator.search.views import View
 from orchestrator.study.ledger import FitKey
-from orchestrator.sweep.configuration import Phase
+from orchestrator.sweep.configuration import OWN_SETTINGS, Phase
 
 MOST_MEMBERS = 128
 MOST_STACKED_WEIGHTS = 4_000_000
-# Members of a stack may differ in these, and in nothing else.
-OWN_SETTINGS = ("optimizer", "momentum", "weight_decay", "lr", "c", "early_stopping")
 
 
 @dataclass
@@ -37,11 +34,6 @@ class Pack:
         return self.fits[0].fold
 
 
-def _shared_settings(phase: Phase) -> tuple[Any, ...]:
-    shared = (value for key, value in vars(phase).items() if key not in OWN_SETTINGS)
-    return (*shared, bool(phase.early_stopping))
-
-
 def _stacks(fits: list[Fit], width: int) -> list[list[Fit]]:
     """Sorted, so that members with one optimizer are neighbours and share its step."""
     fits = sorted(fits, key=lambda fit: [getattr(fit.configuration.last, k) for k in OWN_SETTINGS])
@@ -50,18 +42,17 @@ def _stacks(fits: list[Fit], width: int) -> list[list[Fit]]:
 
 
 def make_packs(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int]) -> list[Pack]:
-    alike: dict[tuple[Any, ...], list[Fit]] = defaultdict(list)
-    for fit in fits:
-        one = fit.configuration
-        shared = _shared_settings(one.last) if one.backbone_is_pristine else one.id
-        alike[costs.epochs(one, fit.fold), setbacks.get(fit.key, 0), fit.fold, shared].append(fit)
+    alike: dict[tuple[int, int, str], list[Fit]] = defaultdict(list)
     packs = []
-    for (epochs, failures, *_), members in alike.items():
+    for fit in fits:
+        if fit.configuration.backbone_is_pristine:
+            alike[setbacks.get(fit.key, 0), fit.fold, fit.configuration.shape].append(fit)
+        else:
+            packs.append(Pack([fit], costs.epochs(*fit)))
+    for (failures, *_), members in alike.items():
         room = MOST_STACKED_WEIGHTS // costs.head_parameters(members[0].configuration.last)
         width = max(1, min(MOST_MEMBERS, room, len(members)) // 4**failures)
-        if not members[0].configuration.backbone_is_pristine:
-            width = 1
-        packs += [Pack(stack, epochs) for stack in _stacks(members, width)]
+        packs += [Pack(stack, costs.epochs(*members[0])) for stack in _stacks(members, width)]
     # The longest go first, so that no device is left with a long pack at the end.
     return sorted(packs, key=lambda p: -round(math.log2(costs.work(p.fits[0].configuration, 0))))
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from orchestrator.stats.ranking import Ranking, ratio
+from orchestrator.stats.ranking import Contrast, Ranking, ratio
 
 CALIBRATION_BINS = 10
 SMALLEST_PROBABILITY = 1e-7
@@ -83,16 +83,12 @@ class Fold:
     def _rank(self, measure: Callable[[Ranking], Sequence[np.ndarray]]) -> np.ndarray:
         """[measures, classes, models, weightings]"""
         step = max(1, WORKING_VALUES // self.weights.size)
-        parts = [
-            [
-                measure(
-                    Ranking(self.probabilities[i : i + step, :, k], self.labels == k, self.weights)
-                )
-                for k in self.classes
-            ]
-            for i in range(0, len(self.probabilities), step)
-        ]
-        return np.concatenate(parts, axis=2).swapaxes(0, 1)
+        by_class = []
+        for k, scores in enumerate(self.probabilities.transpose(2, 0, 1)):
+            contrast = Contrast(self.labels == k, self.weights)
+            some = (scores[start : start + step] for start in range(0, len(scores), step))
+            by_class.append(np.concatenate([measure(Ranking(s, contrast)) for s in some], axis=1))
+        return np.stack(by_class, axis=1)
 
     @cached_property
     def auc(self) -> np.ndarray:

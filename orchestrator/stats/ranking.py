@@ -1,8 +1,13 @@
 """Metrics of how one class's scores are ordered, for many models and weightings at once."""
 
+import itertools
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
+
+Side = Literal["left", "right"]
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -11,68 +16,78 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
         return np.where(bottom > 0, top / bottom, np.nan)
 
 
-class _Side:
-    """The positives or the negatives, with their running weight from the highest score down."""
+def _add_up(cells: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
+    """[size, weightings]. Each image adds its weights to the cells in its row of `cells`."""
+    images, each = cells.shape
+    if weights.shape[1] == 1:  # so that `status` need not import SciPy
+        return np.bincount(cells.ravel(), weights[:, 0].repeat(each), size)[:, None].astype(float)
+    from scipy.sparse import csc_array
 
-    def __init__(self, scores: np.ndarray, weights: np.ndarray) -> None:
-        order = np.argsort(-scores, axis=1)  # [models, images]
-        self._keys = np.take_along_axis(-scores, order, axis=1)
-        running = np.zeros((len(weights) + 1, len(scores), weights.shape[1]), weights.dtype)
-        running[1:] = weights[order.T]
-        if running[0].size < 256:
-            np.cumsum(running, axis=0, out=running)
-        else:
-            # NumPy's cumsum is several times slower than adding wide rows.
-            for row in range(1, len(running)):
-                running[row] += running[row - 1]
-        self._running = running
+    entries = np.ones(cells.size, weights.dtype), cells.ravel(), np.arange(images + 1) * each
+    return csc_array(entries, (size, images)).tocsr() @ weights
 
-    def counts(self, thresholds: np.ndarray, *, inclusive: bool) -> np.ndarray:
-        side = "right" if inclusive else "left"
-        pairs = zip(self._keys, -thresholds, strict=True)
-        return np.stack([keys.searchsorted(wanted, side) for keys, wanted in pairs])
 
-    def weight(self, counts: np.ndarray) -> np.ndarray:
-        """[models, thresholds, weightings]"""
-        return self._running[counts, np.arange(len(counts))[:, None]]
+class Contrast:
+    """One class against the rest: all that the models have in common."""
+
+    def __init__(self, positive: np.ndarray, weights: np.ndarray) -> None:
+        self.positive = positive
+        self.weights = weights[positive], weights[~positive]
+        self.totals = [part.sum(0).astype(float) for part in self.weights]
 
 
 class Ranking:
-    """One class against the rest. Every metric has the shape [models, weightings]."""
+    """Every metric has the shape [models, weightings].
 
-    def __init__(self, scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> None:
-        self._scores = scores[:, positive]
-        self._weights = weights[positive]
-        self._negatives = _Side(scores[:, ~positive], weights[~positive])
-        self._positive_weight = self._weights.sum(0, dtype=float)
-        self._negative_weight = weights[~positive].sum(0, dtype=float)
+    The thresholds are the positives' own scores, from the highest down, and the working arrays
+    have the shape [thresholds, models, weightings].
+    """
+
+    def __init__(self, scores: np.ndarray, contrast: Contrast) -> None:
+        self._positives = -scores[:, contrast.positive], contrast.weights[0]
+        self._negatives = -scores[:, ~contrast.positive], contrast.weights[1]
+        order = np.argsort(self._positives[0], axis=1)
+        self._thresholds = np.take_along_axis(self._positives[0], order, axis=1)
+        self._weights = self._positives[1][order.T]
+        self._positive_weight, self._negative_weight = contrast.totals
         self._pairs = self._positive_weight * self._negative_weight
-        self._reached = self._negatives.counts(self._scores, inclusive=True)
-        self._false = self._negatives.weight(self._reached)
+
+    def _reaching(self, images: tuple[np.ndarray, np.ndarray], sides: Sequence[Side]) -> np.ndarray:
+        """The weight that scores at least (left) or above (right) each threshold, summed."""
+        (keys, weights), (models, steps) = images, self._thresholds.shape
+        cells = [
+            self._thresholds[model].searchsorted(keys[model], side) * models + model
+            for model in range(models)
+            for side in sides
+        ]
+        running = _add_up(np.stack(cells, axis=1), weights, (steps + 1) * models)
+        running = running.reshape(steps + 1, models * weights.shape[1])[:-1]
+        if running.shape[1] < 512:
+            np.cumsum(running, axis=0, out=running)
+        else:  # NumPy's cumsum is several times slower than adding wide rows
+            for before, row in itertools.pairwise(running):
+                row += before
+        return running.reshape(self._weights.shape)
 
     @cached_property
-    def _true(self) -> np.ndarray:
-        positives = _Side(self._scores, self._weights)
-        return positives.weight(positives.counts(self._scores, inclusive=True))
+    def _true_and_false(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._reaching(self._positives, ["left"]), self._reaching(self._negatives, ["left"])
 
     def _over_positives(self, values: np.ndarray) -> np.ndarray:
-        if values.shape[2] == 1:  # the point estimate, which is worth double precision
-            values = values.astype(float)
-        return np.einsum("mpw,pw->mw", values, self._weights)
+        return np.einsum("tmw,tmw->mw", values, self._weights)
 
     def auc(self) -> np.ndarray:
-        wrong = self._over_positives(self._false)
-        passed = self._negatives.counts(self._scores, inclusive=False)
-        tied = np.flatnonzero((passed != self._reached).any(1))
-        if len(tied):  # a tie counts half
-            wrong = (wrong + self._over_positives(self._negatives.weight(passed))) / 2
+        # Counting from both sides and halving makes a tie count half.
+        wrong = self._over_positives(self._reaching(self._negatives, ["left", "right"])) / 2
         return 1 - ratio(wrong, self._pairs)
 
     def average_precision(self) -> np.ndarray:
-        precision = self._true / np.maximum(self._true + self._false, 1)
+        true, false = self._true_and_false
+        precision = true / np.maximum(true + false, 1)
         return ratio(self._over_positives(precision), self._positive_weight * (self._pairs > 0))
 
     def sensitivity_at(self, specificity: float) -> np.ndarray:
+        true, false = self._true_and_false
         allowed = np.floor((1 - specificity) * self._negative_weight + 1e-9).astype(np.float32)
-        found = (self._true * (self._false <= allowed)).max(1, initial=0)
+        found = (true * (false <= allowed)).max(0, initial=0)
         return ratio(found, self._positive_weight * (self._pairs > 0))

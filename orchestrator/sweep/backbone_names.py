@@ -39,7 +39,7 @@ def check_backbone(value: str) -> str:
     for name in members:
         if not _is_known(name):
             # Comparing with the names that start alike keeps this fast.
-            alike = [known for known in known_backbones() if known[:2] == name[:2].lower()]
+            alike = [known for known in known_backbones() if known[:3] == name[:3].lower()]
             hint = suggest(name, sorted(alike if len(alike) > 12 else known_backbones()))
             raise ValueError(f"'{name}' is not a timm backbone. {hint}")
     return "+".join(members)

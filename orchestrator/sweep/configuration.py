@@ -16,6 +16,8 @@ Share = Annotated[Number, Field(ge=0, lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Count = Annotated[Integer, Field(ge=0, le=1_000_000)]
 FIXED_ACROSS_PHASES = ("backbone", "head", "pretrained")
+# Members of a stack may differ in these, and in nothing else.
+OWN_SETTINGS = ("optimizer", "momentum", "weight_decay", "lr", "c", "early_stopping")
 
 
 def _trainable(value: object) -> str | int:
@@ -152,12 +154,18 @@ class Configuration:
         """The phase that this configuration's own fits train. Its parents train the others."""
         return self.phases[-1]
 
+    @cached_property
+    def shape(self) -> str:
+        """Equal for configurations that read the same inputs and take the same steps."""
+        shared = (phase.model_dump_json(exclude=set(OWN_SETTINGS)) for phase in self.phases)
+        return "".join(shared) + str([bool(phase.early_stopping) for phase in self.phases])
+
     @property
     def is_fresh_fusion(self) -> bool:
         """Two trained members, joined and not trained further."""
         return len(self.phases) == 1 and len(self.last.backbones) > 1
 
-    @property
+    @cached_property
     def backbone_is_pristine(self) -> bool:
         return all(phase.trainable == "head" for phase in self.phases)
 

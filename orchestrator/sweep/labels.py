@@ -54,8 +54,10 @@ def columns(settings: dict[str, Any]) -> dict[str, Any]:
 def varying(rows: Iterable[dict[str, Any]]) -> list[str]:
     """The columns that tell configurations apart, without saying anything twice."""
     table = list(rows)
-    keys = dict.fromkeys(key for row in table for key in row)
-    axes = [key for key in keys if len({row.get(key) for row in table}) > 1]
+    keys: dict[str, Any] = {}
+    for row in table:
+        keys |= row
+    axes = [key for key, last in keys.items() if any(row.get(key) != last for row in table)]
     for whole in ("head", "augmentation", "then"):
         parts = [key for key in axes if key.startswith(f"{whole}.")]
         named = whole != "then" and not any(row.get(whole, "").startswith("{") for row in table)
