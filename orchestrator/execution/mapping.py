@@ -1,6 +1,7 @@
 """Runs shard jobs on Ray Data."""
 
 import json
+import math
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,18 +21,25 @@ from orchestrator.execution.worker import (
 from orchestrator.storage import Location
 from orchestrator.study.store import Store
 
-TASKS_PER_SLOT = 16
+MOST_JOBS_IN_A_TASK = 16
 RETRIES = 5
 
 Job = Callable[[Store], None]
 
 
 def _groups(jobs: Sequence[Job], slots: int, on_gpu: bool) -> list[Sequence[Job]]:
-    """A task costs tens of milliseconds to start. On a GPU it costs a new process."""
+    """A task leaves its core idle for about 0.1 s, and on a GPU costs a new process.
+
+    So tasks start large, and shrink so that all cores finish together.
+    """
     if on_gpu:
         return [jobs[start::slots] for start in range(min(slots, len(jobs)))]
-    count = min(len(jobs), slots * TASKS_PER_SLOT)
-    return [jobs[len(jobs) * i // count : len(jobs) * (i + 1) // count] for i in range(count)]
+    groups, start = [], 0
+    while start < len(jobs):
+        size = min(math.ceil((len(jobs) - start) / (3 * slots)), MOST_JOBS_IN_A_TASK)
+        groups.append(jobs[start : start + size])
+        start += size
+    return groups
 
 
 def _run_jobs(row: dict[str, Any], study: StudyKey, groups: list[Any]) -> dict[str, Any]:

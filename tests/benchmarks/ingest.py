@@ -27,7 +27,9 @@ def write_images(folder, count, side):
         coarse = Image.fromarray(random.integers(40, 200, (16, 16), np.uint8)).resize((side, side))
         file = folder / "abc"[number % 3] / f"patient{number // 6}_{number}.png"
         file.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(coarse + random.integers(6, size=(side, side), dtype=np.uint8)).save(file)
+        Image.fromarray(coarse + random.integers(6, size=(side, side), dtype=np.uint8)).save(
+            file, compress_level=1
+        )
         return file
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -61,18 +63,28 @@ def ingest(data, size):
         return clock.decoding[-1] - clock.decoding[0], time.perf_counter() - start
 
 
+def warm_up(folder):
+    """Ray ends idle workers, so this comes just before each timing."""
+    warm = Path(tempfile.mkdtemp(dir=folder), "warm")
+    write_images(warm, 240, 48)
+    ingest(warm, 32)
+
+
 def large(folder):
     files = write_images(folder / "large", 2000, 1024)
     start = time.perf_counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda file: Image.open(file).resize((224, 224)), files))
-    bare, ours = time.perf_counter() - start, ingest(folder / "large", 224)[0]
+    bare = time.perf_counter() - start
+    warm_up(folder)
+    ours = ingest(folder / "large", 224)[0]
     yield f"Pillow {bare:.1f} s, ours {ours:.1f} s, {ours / bare:.2f}x"
 
 
 def many(folder):
     for count in (10_000, 100_000):
         write_images(folder / str(count), count, 48)
+        warm_up(folder)
         seconds = ingest(folder / str(count), 32)[1]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         yield f"{count} images: {seconds:.1f} s, driver's peak {peak:.2f} GB"
@@ -81,8 +93,6 @@ def many(folder):
 def main(case):
     with tempfile.TemporaryDirectory() as scratch, Session(Location.of(scratch) / "log") as session:
         session.start()
-        write_images(Path(scratch, "warm"), 120, 48)
-        ingest(Path(scratch, "warm"), 32)
         lines = list({"large": large, "many": many}[case](Path(scratch)))
     print(*lines, sep="\n")
 
