@@ -171,11 +171,11 @@ def submit(
     return job_id
 
 
-def run_submitted(request: str, observer: Observer) -> Report:
+def run_submitted(observer: Observer) -> Report:
     """What a submitted job does on the cluster."""
     from orchestrator.execution.submission import receive
 
-    store, sweep, images = receive(request)
+    store, sweep, images = receive()
     return _run(store, sweep, _list(sweep), images, observer)
 
 

@@ -128,8 +128,8 @@ def submit(
 
 
 @app.command(hidden=True)
-def job(request: str) -> None:
-    terminal.show_report(api.run_submitted(request, Display()))
+def job() -> None:
+    terminal.show_report(api.run_submitted(Display()))
 
 
 @app.command()

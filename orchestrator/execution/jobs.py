@@ -14,9 +14,10 @@ from typing import Any
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.execution.privacy import QUIET, environment
 
-REQUEST = "request.json"
+PACKAGE = Path(__file__).parent.parent
+REQUEST = "request.json"  # inside the copy of the package that is shipped
 # Constant, so that no path or setting of the user's is ever read by a shell.
-ENTRYPOINT = f"python -m orchestrator job {REQUEST}"
+ENTRYPOINT = "python -P -m orchestrator job"
 POLL_SECONDS = 1
 
 
@@ -70,12 +71,11 @@ def is_active(address: str, job_id: str) -> bool:
 def submit_job(address: str, job_id: str, request: dict[str, Any]) -> None:
     """Ships this package, as installed or checked out, with the request."""
     with _client(address) as client, tempfile.TemporaryDirectory() as folder:
-        package = Path(__file__).parent.parent
-        shutil.copytree(
-            package, Path(folder, package.name), ignore=shutil.ignore_patterns("__pycache__")
-        )
-        Path(folder, REQUEST).write_text(json.dumps(request))
-        runtime = {"working_dir": folder, "env_vars": QUIET}
+        copy = Path(folder, PACKAGE.name)
+        shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
+        (copy / REQUEST).write_text(json.dumps(request))
+        # Not as working_dir, which each node deletes and unpacks again, even on a shared disk.
+        runtime = {"py_modules": [str(copy)], "env_vars": QUIET}
         client.submit_job(entrypoint=ENTRYPOINT, submission_id=job_id, runtime_env=runtime)
 
 

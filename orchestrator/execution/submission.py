@@ -4,7 +4,6 @@ import json
 import os
 import tempfile
 import uuid
-from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
@@ -45,10 +44,10 @@ def submit(sweep: Sweep, address: str, out: Location, images: bool) -> str:
     return job_id
 
 
-def receive(file: str) -> tuple[Store, Sweep, bool]:
+def receive() -> tuple[Store, Sweep, bool]:
     """On the cluster: the study, the sweep, and whether to store images."""
-    request: dict[str, Any] = json.loads(Path(file).read_text())
-    # Nodes that share a disk unpack the job's folder again, which would pull it from under us.
+    request: dict[str, Any] = json.loads((jobs.PACKAGE / jobs.REQUEST).read_text())
+    # Ray puts this folder on the workers' path, where a checkout would hide the shipped code.
     os.chdir(tempfile.gettempdir())
     store = Store(Location(request["study"]))
     if not request["prepared"]:
