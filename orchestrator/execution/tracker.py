@@ -65,7 +65,7 @@ class Tracker:
             self._leader = self._find_leader()
             self._next_look = now + (time.monotonic() - now) / BUSY_SHARE
         done, left = self.total - len(self.counted), None
-        if self.seconds > SECONDS_TO_JUDGE_BY:
+        if self.work_done and self.seconds > SECONDS_TO_JUDGE_BY:
             unseen = self.unproposed * (self.work_done + self.work_left) / max(1, self.total)
             left = max(
                 0.0, self.seconds * (self.work_left + unseen) / self.work_done / self.at_once
