@@ -48,9 +48,8 @@ def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
         refuse_unreadable(images.image, facts.problem, mend)
     images = images.join(facts[["digest", "file_digest", "width", "height", "encoding"]])
     header = facts.header_patient.astype(str)
-    header = header.mask(
-        (header.nunique() == 1) & (header.count() > 1) & header.notna()
-    )  # anonymised
+    anonymised = header.nunique() == 1 and header.count() > 1
+    header = header.mask(header.notna() & anonymised)
     stated = images.named_patient.mask(images.pop("patient_guessed"))
     images["patient"] = stated.fillna(header).fillna(images.named_patient)
     images["excluded"] = ("unreadable: " + facts.problem.astype(str)).where(facts.problem.notna())

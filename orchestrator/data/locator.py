@@ -40,9 +40,8 @@ class Locator:
                 folders, stem, _ = _parts(record.image)
                 for depth in range(min(len(folders), 2) + 1):
                     index[(*folders[len(folders) - depth :], stem.lstrip("0"))].append(record)
-                if (
-                    len(folders) < 2
-                ):  # a cell may have more folders than the file, from its very top
+                # A cell may have more folders than the file, from its very top.
+                if len(folders) < 2:
                     index[("/", *folders, stem.lstrip("0"))].append(record)
         return index
 

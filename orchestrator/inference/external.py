@@ -45,7 +45,8 @@ def _match_classes(listing: Listing, classes: Sequence[str], dropped: pd.Series)
 
 def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides) -> ExternalSet:
     """The study's selection of labels applies unless the overrides give another."""
-    own, classes = store.read_sweep().data.classes, store.info["classes"]
+    studied, classes = store.read_sweep().data, store.info["classes"]
+    own = studied.classes
     written = apply_overrides({}, path, overrides)
     if others := written.keys() - {"data"}:
         raise InputError(f"--set {min(others)}: an external set takes only data settings.")
@@ -55,9 +56,9 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
         both = {c: own.get(c, ()) + (c,) * (c.casefold() not in taken) for c in classes}
         data = data.model_copy(update={"classes": both})
     listing = list_images(data, ".", every_class=False)
-    if data.patient == "auto" and is_pattern(pattern := store.read_sweep().data.patient):
+    if data.patient == "auto" and is_pattern(studied.patient):
         images = listing.images  # names may follow the study's own scheme
-        found = images.image.map(lambda name: extract(pattern, name)).astype(str)
+        found = images.image.map(lambda name: extract(studied.patient, name)).astype(str)
         follows = images.patient_guessed & found.notna()
         images.loc[follows, "named_patient"], images.loc[follows, "patient_guessed"] = found, False
     reasons = listing.exclusions.reason

@@ -19,10 +19,11 @@ class Wanted(NamedTuple):
     size: int
 
 
-def cached_views(store: Store) -> dict[str, int]:
-    sizes: Counter[str] = Counter()
-    for name, entry in (store.cache / "views").files().items():
-        sizes[f"views/{name.rpartition('/')[0]}"] += entry.size
+def _cached(store: Store, kind: str) -> dict[Location, int]:
+    """The bytes in each folder of views, or of pixels."""
+    sizes: Counter[Location] = Counter()
+    for name, entry in (store.cache / kind).files().items():
+        sizes[(store.cache / kind / name).parent] += entry.size
     return sizes
 
 
@@ -30,7 +31,7 @@ def view_budget(store: Store, cache_gb: float) -> float:
     """Never more than half of the room that the disk has for it."""
     if not store.root.is_local:
         return cache_gb * 1e9
-    room = shutil.disk_usage(store.root.uri).free + sum(cached_views(store).values())
+    room = shutil.disk_usage(store.root.uri).free + sum(_cached(store, "views").values())
     return min(cache_gb * 1e9, room / 2)
 
 
@@ -70,8 +71,9 @@ def share_views(
     return [pack for pack in packs if id(pack) not in waiting], chosen
 
 
-def _evict(spare: dict[Location, int], room: float) -> None:
-    """Deletes folders until the rest fit. Views without augmentation, which most read, go last."""
+def _evict(store: Store, kind: str, wanted: set[Location], room: float) -> None:
+    """Deletes other folders until they fit. Plain views, which most fits read, go last."""
+    spare = {folder: size for folder, size in _cached(store, kind).items() if folder not in wanted}
     excess = sum(spare.values()) - room
     for folder in sorted(spare, key=lambda folder: folder.name == "plain"):
         if excess > 0:
@@ -80,9 +82,8 @@ def _evict(spare: dict[Location, int], room: float) -> None:
 
 
 def make_room(store: Store, wanted: dict[str, Wanted], budget: float) -> None:
-    cached = cached_views(store)
-    spare = {store.cache / name: size for name, size in cached.items() if name not in wanted}
-    _evict(spare, budget - sum(one.size for one in wanted.values()))
+    folders = {store.cache / name for name in wanted}
+    _evict(store, "views", folders, budget - sum(one.size for one in wanted.values()))
 
 
 def admit_sizes(store: Store, fits: list[Fit], budget: float) -> list[Fit]:
@@ -93,9 +94,5 @@ def admit_sizes(store: Store, fits: list[Fit], budget: float) -> list[Fit]:
         if not admitted or per_pixel * sum(side**2 for side in (*admitted, size)) <= budget:
             admitted.append(size)
     wanted = {pixel_shards(store, store.info, size).folder for size in admitted}
-    cached: Counter[Location] = Counter()
-    for name, entry in (store.cache / "pixels").files().items():
-        cached[(store.cache / f"pixels/{name}").parent] += entry.size
-    spare = {folder: size for folder, size in cached.items() if folder not in wanted}
-    _evict(spare, budget - per_pixel * sum(side**2 for side in admitted))
+    _evict(store, "pixels", wanted, budget - per_pixel * sum(side**2 for side in admitted))
     return [fit for fit in fits if fit.configuration.last.image_size in admitted]

@@ -7,6 +7,7 @@ from orchestrator.study.ledger import STATES, Ledger
 from orchestrator.study.runs import live_runs
 from orchestrator.study.store import Store
 from orchestrator.sweep.labels import columns, describe, varying
+from orchestrator.sweep.schema import Search
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def count_fits(ledger: Ledger, *, racing: bool) -> dict[str, int]:
 
 
 def read_status(store: Store) -> Status:
-    metric = store.read_sweep().search.metric if store.has_sweep else "auc"
+    search = store.read_sweep().search if store.has_sweep else Search()
+    metric = search.metric
     runs, files = live_runs(store), store.root.files()
     disk = sum(entry.size for entry in files.values())
     cache = sum(entry.size for name, entry in files.items() if name.startswith("cache/"))
@@ -58,7 +60,7 @@ def read_status(store: Store) -> Status:
         cache_bytes=cache,
         seconds_left=runs[-1]["seconds_left"] if runs else None,
         configurations={state: states[state] for state in STATES},
-        fits=count_fits(ledger, racing=store.read_sweep().search.race),
+        fits=count_fits(ledger, racing=search.race),
         leader=leader,
         leader_settings=leader and describe(columns(ledger.settings[leader]), axes(ledger)),
         score=score,
