@@ -1,3 +1,30 @@
-from orchestrator.cli import main
+"""The command's entry point. It listens for signals before anything slow is imported."""
 
-main()
+import signal
+import sys
+from typing import NoReturn
+
+STOPPING = (signal.SIGINT, signal.SIGTERM)
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    for name in STOPPING:  # a second signal ends the process at once
+        signal.signal(name, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    try:
+        for name in STOPPING:
+            signal.signal(name, _interrupt)
+        from orchestrator.cli import dispatch
+
+        dispatch()
+    finally:
+        # Typer and Ray each turn an interrupt into something else on its way up.
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            sys.exit("Stopped. A study keeps its finished fits, and `orchestrator resume` goes on.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,6 @@
 """Arguments and exit codes."""
 
 import json
-import signal
 import sys
 from dataclasses import asdict
 from typing import Annotated, NoReturn
@@ -56,7 +55,7 @@ def demo(out: OutStudy = "demo-study") -> None:
 @app.command()
 def init(
     data: Annotated[str, Argument(help="Class folders or a manifest.")],
-    preset: Annotated[str, Option(metavar="NAME", help="The preset to start from.")] = "five-axis",
+    preset: Annotated[str, Option(metavar="NAME", help="The preset to start from.")] = "auto",
     out: Annotated[str, Option(metavar="FILE", help="The file to write.")] = "sweep.yaml",
 ) -> None:
     """Write a commented sweep file for your data."""
@@ -259,29 +258,9 @@ def _fail(message: object, code: int) -> NoReturn:
     sys.exit(code)
 
 
-STOPPING = (signal.SIGINT, signal.SIGTERM)
-
-
-def _interrupt(number: int, frame: object) -> NoReturn:
-    for name in STOPPING:  # a second signal ends the process at once
-        signal.signal(name, signal.SIG_DFL)
-    raise KeyboardInterrupt
-
-
-def _dispatch() -> None:
-    for name in STOPPING:
-        signal.signal(name, _interrupt)
+def dispatch() -> None:
     try:
         app(prog_name="orchestrator")
-    finally:
-        # Typer and Ray each turn an interrupt into something else on its way up.
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            _fail("Stopped. A study keeps its finished fits, and `orchestrator resume` goes on.", 1)
-
-
-def main() -> None:
-    try:
-        _dispatch()
     except InputError as error:
         _fail(f"Error: {error}", 2)
     except OrchestratorError as error:

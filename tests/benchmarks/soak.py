@@ -4,19 +4,35 @@ python -m tests.benchmarks.soak [KILLS]
 """
 
 import random
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+
+import psutil
 
 import orchestrator
 from orchestrator.data.phantoms import make_phantoms
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from tests.support import COMMAND, command, probabilities, tiny_sweep, wait_for, write_sweep
+
+
+def listens_for_signals(process):
+    """Until Python has reached the command's first line, it handles signals in its own way."""
+    caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+    return int(caught, 16) >> (signal.SIGTERM - 1) & 1
+
+
+def is_training(process):
+    with suppress(psutil.Error):
+        return "".join(process.cmdline()).endswith(".train")
 
 
 def kill_and_resume(arguments, study, signals, seed, early_share):
@@ -28,18 +44,22 @@ def kill_and_resume(arguments, study, signals, seed, early_share):
 
     for number in signals:
         before = results()
-        process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True
-        )
+        process = psutil.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
+        wait_for(partial(listens_for_signals, process))
         if chance.random() < early_share:
-            time.sleep(chance.uniform(0.3, 12))
+            time.sleep(chance.uniform(0, 12))
         else:
             wait_for(lambda n=before, p=process: results() > n or p.poll() is not None, 300)
-            time.sleep(chance.uniform(0, 0.3))
-        hits += process.poll() is None
-        process.send_signal(number)
+            time.sleep(chance.uniform(0, 0.1))
+        alive = process.poll() is None
+        workers = process.children(recursive=True) if alive else []
+        hits += alive
+        if alive:
+            process.send_signal(number)
         output = process.communicate(timeout=120)[1]
         assert "Traceback" not in output and "Error" not in output, output
+        # A worker can outlive a killed driver, and its result is not the next run's.
+        wait_for(lambda w=workers: not any(map(is_training, w)))
     return hits
 
 

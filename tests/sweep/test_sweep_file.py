@@ -80,8 +80,8 @@ def test_values_mean_what_people_mean(load, encoding):
 def test_an_error_is_reported_before_anything_heavy_loads(tmp_path):
     (tmp_path / "s.yaml").write_text("training: {backbone: resnet81}")
     script = (
-        "import sys, orchestrator.cli as cli\n"
-        "try: cli.main()\n"
+        "import sys; from orchestrator.__main__ import main\n"
+        "try: main()\n"
         "finally: print(sorted({'torch', 'ray', 'pandas', 'numpy'} & set(sys.modules)))"
     )
     arguments = [sys.executable, "-c", script, "run", "s.yaml", "--out", "study"]
