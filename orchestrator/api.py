@@ -217,7 +217,7 @@ def demo(out: PathLike = "demo-study", *, observer: Observer = SILENT) -> Report
     return run("demo", out, data=phantoms.uri, images=True, observer=observer)
 
 
-def init(data: PathLike, *, preset: str = "five-axis", out: PathLike = "sweep.yaml") -> Path:
+def init(data: PathLike, *, preset: str = "auto", out: PathLike = "sweep.yaml") -> Path:
     """Writes a commented sweep file for the data that it finds."""
     from orchestrator.data.starter import write_starter
 

@@ -100,10 +100,12 @@ def without_ray():
     def train(study, one):
         return pack.PackRun(worker.open_store(*study), one, torch.device("cpu")).run()
 
-    def run_packs(study, packs, slots, scratch, on_outcome):
-        for one in packs:
-            ran.append(one)
-            on_outcome(one, worker.attempt(partial(train, study, one)))
+    def run_packs(study, packs, slots, scratch, on_outcome, next_round):
+        while packs:
+            for one in packs:
+                ran.append(one)
+                on_outcome(one, worker.attempt(partial(train, study, one)))
+            packs = next_round()
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(session.Session, "start", start)

@@ -16,6 +16,10 @@ from orchestrator.study.store import Store
 from orchestrator.sweep.schema import Resources
 
 
+class _TrialsHoldTheCpusError(Exception):
+    """Ray Data would wait for ever."""
+
+
 class Engine(Session):
     def __init__(
         self,
@@ -29,6 +33,7 @@ class Engine(Session):
         super().__init__(store.log)
         self.store, self.asked, self.observer = store, asked, observer
         self.study = store.root.uri, heart.file.uri
+        self._training = False
         self.must_see = {"the study and its weights": heart.file.uri}
         if witness:
             self.must_see["the data"] = witness
@@ -47,6 +52,8 @@ class Engine(Session):
     def _map(
         self, stage: str, jobs: Sequence[Callable[[Store], None]], resources: dict[str, float]
     ) -> None:
+        if self._training:
+            raise _TrialsHoldTheCpusError
         slots = self.placement().slots(light=False)
         from orchestrator.execution.mapping import map_jobs
 
@@ -73,10 +80,31 @@ class Engine(Session):
         if jobs:
             self._map("shared views", jobs, {"CPU": jobs[0].threads, "GPU": jobs[0].gpus})
 
-    def train(self, packs: list[Pack], on_outcome: Callable[[Pack, Outcome], None]) -> None:
-        placement = self.placement()
-        slots = max(map(placement.at_once, {str(p.resources): p for p in packs}.values()))
+    def _slots(self, packs: list[Pack]) -> int:
+        return max(map(self.placement().at_once, {str(p.resources): p for p in packs}.values()))
+
+    def train(
+        self,
+        packs: list[Pack],
+        on_outcome: Callable[[Pack, Outcome], None],
+        next_round: Callable[[], list[Pack]],
+    ) -> None:
+        """Goes on to later rounds with the same workers, for as long as those can serve them."""
         from orchestrator.execution.tuning import run_packs
 
+        slots = self._slots(packs)
+
+        def same_workers() -> list[Pack]:
+            try:
+                more = next_round()
+            except _TrialsHoldTheCpusError:
+                return []
+            alike = more and more[0].workers == packs[0].workers and self._slots(more) <= slots
+            return more if alike else []
+
         assert self.scratch is not None
-        run_packs(self.study, packs, slots, self.scratch, on_outcome)
+        self._training = True
+        try:
+            run_packs(self.study, packs, slots, self.scratch, on_outcome, same_workers)
+        finally:
+            self._training = False

@@ -21,7 +21,14 @@ from orchestrator.study.store import Store
 from orchestrator.text import short_hash
 from orchestrator.training import TRAINING_VERSION
 from orchestrator.training.classifier import Classifier, fuse
-from orchestrator.training.feeds import FeatureFeed, Feed, ImageFeed, Rows, compute_view
+from orchestrator.training.feeds import (
+    FeatureFeed,
+    Feed,
+    ImageFeed,
+    Rows,
+    compute_view,
+    fixed_features,
+)
 from orchestrator.training.hardware import device_name, resolve_precision
 from orchestrator.training.loop import Split, Training, predict
 from orchestrator.training.team import ALONE, Team
@@ -48,7 +55,8 @@ class PackRun:
 
     def _model(self) -> Classifier:
         folds, pack = self.store.folds, self.pack
-        parts = trunks(self.facts, self.phase, None if pack.views else self.store.backbones)
+        folder = None if pack.is_heads_alone else self.store.backbones
+        parts = trunks(self.facts, pack.configuration, folder)
         model = Classifier(parts, self.phase.head, len(pack.fits), len(folds.classes))
         if not pack.starts[0]:
             model.initialise(folds.seed, pack.fold)
@@ -68,7 +76,7 @@ class PackRun:
         store, phase = self.store, self.phase
         if self.pack.views:
             views = [cache(partial(self._view_rows, i)) for i in range(len(self.facts))]
-            return FeatureFeed(views, self.device)
+            return FeatureFeed(views, self.device, self.pack.is_heads_alone)
         pixels = pixel_shards(store, store.info, phase.image_size)
         images = ImageFeed(pixels.take, phase, store.folds.seed, self.device)
         size = 4 * pixels.images * sum(facts.width(phase.head.pool) for facts in self.facts)
@@ -78,7 +86,9 @@ class PackRun:
         start, rows = time.perf_counter(), np.arange(pixels.images)
         own = [compute_view(b.backbone, images, rows, None) for b in model.parts if b.backbone]
         self.own_feature_seconds = time.perf_counter() - start
-        return FeatureFeed([partial(_every_epoch, features) for features in own], self.device)
+        for branch in model.parts:
+            branch.cut = None
+        return fixed_features(own, self.device)
 
     def _split(self) -> Split:
         folds, fold = self.store.folds, self.pack.fold
@@ -134,6 +144,7 @@ class PackRun:
         """Returns the name of the file of results, which the first of a team writes."""
         model, split, fits = self._model(), self._split(), self.pack.fits
         feed = self._feed(model)
+        model.standardise(feed, split.train, afresh=not self.pack.starts[0])
         training = Training(model, feed, [fit.configuration.last for fit in fits], split, self.team)
         if self.pack.epochs:
             if self.checkpoint.exists():
@@ -160,7 +171,3 @@ class PackRun:
         name = self.store.journal("results").add(to_parquet(results))
         self.checkpoint.delete()
         return name
-
-
-def _every_epoch(features: np.ndarray, epoch: int | None) -> Rows:
-    return features.__getitem__

@@ -17,9 +17,9 @@ from orchestrator.text import count
 
 def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
     for name in named:
-        if name not in ledger.settings:
+        if name not in ledger.names:
             raise InputError(
-                f"The study has no configuration '{name}'. {suggest(name, ledger.settings)}"
+                f"The study has no configuration '{name}'. {suggest(name, ledger.names)}"
             )
         if (state := ledger.state(name)) != "complete":
             mend = (
@@ -36,8 +36,9 @@ def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
 
 def _lacking(ledger: Ledger, chosen: Sequence[str], observer: Observer) -> list[Configuration]:
     store, folds = ledger.store, range(ledger.folds.count)
-    configurations = [Configuration(ledger.settings[name]) for name in chosen]
-    results = (ledger.with_weights(name, fold) for name in chosen for fold in folds)
+    names = dict.fromkeys(name for row in chosen for name in ledger.members(row))
+    configurations = [Configuration(ledger.settings[name]) for name in names]
+    results = (ledger.with_weights(name, fold) for name in names for fold in folds)
     bases = {
         store.backbones / f.file for one in configurations for f in Backbones(store).of(one.last)
     }

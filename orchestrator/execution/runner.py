@@ -15,6 +15,7 @@ from orchestrator.execution.worker import Outcome, ShardError, raise_if_fatal
 from orchestrator.progress import Observer, Progress
 from orchestrator.search import retention, rounds
 from orchestrator.search.costs import Costs
+from orchestrator.search.ensembles import add_ensemble
 from orchestrator.search.packing import Pack
 from orchestrator.search.planner import ATTEMPTS, Fit, Planner
 from orchestrator.storage import Location
@@ -124,19 +125,24 @@ class Runner:
             self._repair(file)
         return planner.next_fits()
 
-    def _rounds(self, planner: Planner, heart: Heartbeat) -> None:
-        costs = Costs(self.store.folds, self.backbones)
-        tracker = Tracker(planner, costs, self.observer, heart)
+    def _next_round(self, planner: Planner, tracker: Tracker) -> list[Pack]:
+        tracker.heart.beat()
         while fits := self._next_fits(planner):
             self._ensure_backbones(planner.contenders)
             try:
-                packs = self._prepare(fits, planner, costs)
+                packs = self._prepare(fits, planner, tracker.costs)
             except DamagedFileError as error:
                 self._repair(error.args[0])
                 continue
             tracker.begin_round(self.engine.placement().at_once(packs[0]))
-            self.engine.train(packs, partial(self._settle, planner, tracker))
-            heart.beat()
+            return packs
+        return []
+
+    def _rounds(self, planner: Planner, heart: Heartbeat) -> None:
+        tracker = Tracker(planner, Costs(self.store.folds, self.backbones), self.observer, heart)
+        next_round = partial(self._next_round, planner, tracker)
+        while packs := next_round():
+            self.engine.train(packs, partial(self._settle, planner, tracker), next_round)
 
     def run(self, revive: Sequence[Configuration] = ()) -> Planner:
         """With `revive`, trains only what gives those configurations their weights again."""
@@ -156,8 +162,10 @@ class Runner:
             retention.clear_leftovers(ledger)
             planner = Planner(ledger, self.sweep, revive)
             self._rounds(planner, heart)
-            retention.prune(planner)
-            for name in sorted(set(self.sweep.report.configurations) - ledger.settings.keys()):
+            if self.sweep.search.ensemble and not revive and not add_ensemble(ledger):
+                self.observer.notice("There is no ensemble: it needs two complete configurations.")
+            retention.prune(planner, at_end=True)
+            for name in sorted(set(self.sweep.report.configurations) - set(ledger.names)):
                 self.observer.notice(f"report.configurations: the study has no '{name}'.")
             if all(ledger.state(name) not in ("pending", "failed") for name in ledger.settings):
                 store.checkpoints.delete()

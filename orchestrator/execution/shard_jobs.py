@@ -68,7 +68,7 @@ class ViewJob:
         pixels = pixel_shards(store, store.info, phase.image_size)
         feed = ImageFeed(pixels.take, phase, store.folds.seed, device)
         start, rows = time.perf_counter(), np.array(pixels.ranges[self.shard])
-        features = compute_view(self._loaded[key], feed, rows, self.epoch)
+        features = compute_view(self._loaded[key], feed, rows, self.epoch, self.view.cut)
         facts = {
             "seconds": time.perf_counter() - start,
             "precision": resolve_precision(phase.precision, device),

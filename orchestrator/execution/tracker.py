@@ -9,8 +9,7 @@ from orchestrator.search.planner import Planner
 from orchestrator.stats.names import METRICS
 from orchestrator.study.results import Result
 from orchestrator.study.runs import Heartbeat
-from orchestrator.study.status import axes
-from orchestrator.sweep.labels import columns, describe
+from orchestrator.study.status import axes, describe_row
 
 # Finding the leader reads every configuration, so it may take at most this share of the time.
 BUSY_SHARE = 0.02
@@ -49,7 +48,7 @@ class Tracker:
         ledger = self.planner.ledger
         for state, note in (("complete", ""), ("pending", ", on some folds")):
             for name, score in ledger.ranked(state).items():
-                settings = describe(columns(ledger.settings[name]), self._axes)
+                settings = describe_row(ledger, name, self._axes)
                 return f"{METRICS[ledger.metric].title} {score:.3f}{note}: {settings}"
         return None
 

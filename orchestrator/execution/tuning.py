@@ -1,19 +1,29 @@
 """Runs packs as the trials of a fresh Ray Tune experiment."""
 
+import time
 import traceback
 import uuid
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
 
 from orchestrator.execution.privacy import environment
 from orchestrator.execution.worker import Outcome, StudyKey, attempt, claim_device, open_store
 from orchestrator.search.packing import Pack
+from orchestrator.search.rounds import PACKS_IN_A_ROUND
 
 OnOutcome = Callable[[Pack, Outcome], None]
+NextRound = Callable[[], list[Pack]]
+
+# A new worker spends seconds on imports, so a finished trial waits to hand its own on. Not for
+# long, since that keeps an autoscaler from releasing the node.
+WAIT_SECONDS, MOST_WAITS = 0.2, 600
 
 
 class PackTrial(tune.Trainable):
@@ -33,14 +43,17 @@ class PackTrial(tune.Trainable):
         return PackRun(open_store(*study), pack, device).run()
 
     def step(self) -> dict[str, Any]:
-        return {"done": True, "outcome": attempt(self._train)}
+        if self.iteration == 0:
+            return {"outcome": attempt(self._train)}
+        time.sleep(WAIT_SECONDS)
+        return {"done": self.iteration >= MOST_WAITS}
 
 
 class _Task:
     """Opaque to Tune, which would otherwise copy and log every setting of every member."""
 
-    def __init__(self, index: int, study: StudyKey, pack: Pack) -> None:
-        self.index, self.reference = index, ray.put((study, pack))
+    def __init__(self, study: StudyKey, pack: Pack) -> None:
+        self.reference = ray.put((study, pack))
         # A team's trial only waits, and must hold nothing that its workers need.
         self.resources = pack.resources if pack.workers == 1 else {"memory": 1}
 
@@ -54,35 +67,84 @@ def _crash(error: object) -> Outcome:
     return {"crashed": True, "cause": {"kind": kind, "message": message, "traceback": str(error)}}
 
 
-class _Watcher(tune.Callback):
-    def __init__(self, packs: list[Pack], on_outcome: OnOutcome) -> None:
-        self.packs, self.on_outcome = packs, on_outcome
-        self.running: dict[int, Any] = {}  # each pack's trial
+class _Rounds(tune.Callback):
+    """Follows each pack from the queue to its outcome, and asks for more when all have one."""
+
+    def __init__(
+        self, packs: list[Pack], slots: int, on_outcome: OnOutcome, next_round: NextRound
+    ) -> None:
+        self.queue, self.slots = deque(packs), slots
+        self.on_outcome, self.next_round = on_outcome, next_round
+        self.unsettled: dict[str, Pack] = {}  # by trial
+        self.running: set[str] = set()  # those of them that have started
+        self.trials: list[Any] = []
+        self.is_over = False
         self.stopped_by: Exception | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Tune pickles its callbacks for a restore that we never ask for."""
+        """Tune pickles its parts for a restore that we never ask for."""
         return tune.Callback, ()
 
-    def settle(self, index: int, outcome: Outcome) -> None:
-        self.running.pop(index, None)
+    def take(self, trial_id: str) -> Pack | None:
+        # A team's trial holds no resources, so only this keeps too many from starting.
+        if not self.queue or (self.queue[0].workers > 1 and len(self.unsettled) >= self.slots):
+            return None
+        self.unsettled[trial_id] = self.queue.popleft()
+        return self.unsettled[trial_id]
+
+    def settle(self, trial_id: str, outcome: Outcome) -> None:
+        self.running.discard(trial_id)
         try:
-            self.on_outcome(self.packs[index], outcome)
+            if pack := self.unsettled.pop(trial_id, None):
+                self.on_outcome(pack, outcome)
         except Exception as error:
             self.stopped_by = error
 
     def on_step_end(self, **info: Any) -> None:
+        if not (self.queue or self.unsettled or self.is_over or self.stopped_by):
+            try:
+                self.queue += self.next_round() if len(self.trials) < PACKS_IN_A_ROUND else []
+            except Exception as error:
+                self.stopped_by = error
+            self.is_over = not self.queue
         if self.stopped_by:
             raise self.stopped_by
 
     def on_trial_start(self, trial: Any, **info: Any) -> None:
-        self.running[trial.config["task"].index] = trial
-
-    def on_trial_complete(self, trial: Any, **info: Any) -> None:
-        self.settle(trial.config["task"].index, trial.last_result["outcome"])
+        self.running.add(trial.trial_id)
+        self.trials.append(trial)
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        self.settle(trial.config["task"].index, _crash(trial.get_error()))
+        self.settle(trial.trial_id, _crash(trial.get_error()))
+
+
+class _Supply(Searcher):
+    def __init__(self, study: StudyKey, rounds: _Rounds) -> None:
+        super().__init__()
+        self.study, self.rounds = study, rounds
+
+    def suggest(self, trial_id: str) -> dict[str, _Task] | str | None:
+        if pack := self.rounds.take(trial_id):
+            return {"task": _Task(self.study, pack)}
+        return self.FINISHED if self.rounds.is_over else None
+
+    def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
+        """Results reach the planner through the study."""
+
+
+class _Handover(FIFOScheduler):
+    """Tune reuses a trial's worker only if another trial is pending at the moment it ends."""
+
+    def __init__(self, rounds: _Rounds) -> None:
+        super().__init__()
+        self.rounds = rounds
+
+    def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        rounds = self.rounds
+        if "outcome" in result:
+            rounds.settle(trial.trial_id, result["outcome"])
+        pending = len(rounds.unsettled) > len(rounds.running)
+        return self.STOP if pending or rounds.is_over else self.CONTINUE
 
 
 def run_packs(
@@ -91,17 +153,19 @@ def run_packs(
     slots: int,
     scratch: Path,
     on_outcome: OnOutcome,
+    next_round: NextRound = list,
     trial: type[PackTrial] = PackTrial,
 ) -> None:
-    """Returns when every pack has had its attempt, or early after an out-of-memory kill."""
-    watcher = _Watcher(packs, on_outcome)
+    """Returns when `next_round` has no more packs, or early after an out-of-memory kill."""
+    rounds = _Rounds(packs, slots, on_outcome, next_round)
     tuner = tune.Tuner(
         tune.with_resources(
             trial, lambda config: tune.PlacementGroupFactory([config["task"].resources])
         ),
-        param_space={"task": tune.grid_search([_Task(i, study, p) for i, p in enumerate(packs)])},
         tune_config=tune.TuneConfig(
-            max_concurrent_trials=slots if packs[0].workers > 1 else None,
+            search_alg=_Supply(study, rounds),
+            scheduler=_Handover(rounds),
+            num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
@@ -109,7 +173,7 @@ def run_packs(
             name=uuid.uuid4().hex,
             storage_path=str(scratch / "tune"),
             verbose=0,
-            callbacks=[watcher],
+            callbacks=[rounds],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
     )
@@ -117,17 +181,16 @@ def run_packs(
         with environment({"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}):
             tuner.fit()
     except Exception:
-        if not watcher.stopped_by:
-            if not watcher.running or "OutOfMemoryError" not in (trace := traceback.format_exc()):
+        if not rounds.stopped_by:
+            if "OutOfMemoryError" not in (trace := traceback.format_exc()):
                 raise
             # Tune gives up altogether on an out-of-memory kill, and does not say whose it was.
-            suspects = sorted(watcher.running)
-            for index in suspects:
-                watcher.settle(index, _crash(trace) | {"blame": max(0.25, 1 / len(suspects))})
-    except BaseException:  # when it is interrupted, Tune leaves its trials running
-        for unfinished in watcher.running.values():
+            suspects = sorted(rounds.running or rounds.unsettled)
+            for trial_id in suspects:
+                rounds.settle(trial_id, _crash(trace) | {"blame": max(0.25, 1 / len(suspects))})
+    finally:  # when it ends early, Tune leaves its trials running
+        for unfinished in rounds.trials:
             if actor := unfinished.temporary_state.ray_actor:
                 ray.kill(actor)
-        raise
-    if watcher.stopped_by:
-        raise watcher.stopped_by
+    if rounds.stopped_by:
+        raise rounds.stopped_by

@@ -8,7 +8,7 @@ import torch
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_tensors
 from orchestrator.study.backbones import BackboneFacts
-from orchestrator.sweep.configuration import Phase
+from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.training.classifier import Trunk
 
 if TYPE_CHECKING:
@@ -25,13 +25,17 @@ def load_backbone(folder: Location, facts: BackboneFacts, phase: Phase) -> "Back
     return backbone.configure(phase)
 
 
-def trunks(facts: Sequence[BackboneFacts], phase: Phase, folder: Location | None) -> list[Trunk]:
+def trunks(
+    facts: Sequence[BackboneFacts], configuration: Configuration, folder: Location | None
+) -> list[Trunk]:
     """Without a folder of weights, the trunks have no backbone and take features."""
+    phase = configuration.last
     return [
         Trunk(
-            one.channels,
+            one.width("stages") if phase.head.pool == "stages" else one.channels,
             one.width(phase.head.pool),
             load_backbone(folder, one, phase) if folder else None,
+            one.cut(configuration.phases),
         )
         for one in facts
     ]

@@ -1,6 +1,7 @@
 """The model card."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from orchestrator.stats.metrics import Scores
 from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
 from orchestrator.stats.resampling import interval, resample
 from orchestrator.study.ledger import Ledger
+from orchestrator.study.results import averaged
 from orchestrator.sweep.labels import columns, show
 from orchestrator.text import count
 
@@ -30,15 +32,33 @@ def _estimate(point: np.ndarray, samples: np.ndarray) -> str:
     )
 
 
+def _training(ledger: Ledger, config_id: str) -> Iterator[str]:
+    names = ledger.members(config_id)
+    each = [columns(ledger.settings[name]) for name in names]
+    for name, settings in zip(names, each, strict=True):
+        settings["pretrained"] = bool(settings["pretrained"])
+        if config_id in ledger.ensembles:
+            settings["folds"] = [
+                f for f, some in enumerate(ledger.ensembles[config_id]) if name in some
+            ]
+    if config_id in ledger.ensembles:
+        yield "Each fold model is the mean of the members that the other folds chose for it."
+    keys = (key for key in each[0] if "." not in key)
+    yield _table(["setting", *names], [[key, *(show(one[key]) for one in each)] for key in keys])
+
+
 def model_card(ledger: Ledger, config_id: str) -> str:
     """Its scores are those of the exported weights, even if they were trained a second time."""
     folds, info = ledger.folds, ledger.store.info
-    results = [r for fold in range(folds.count) if (r := ledger.with_weights(config_id, fold))]
+    by_fold = [
+        [r for name in ledger.members(config_id, fold) if (r := ledger.with_weights(name, fold))]
+        for fold in range(folds.count)
+    ]
     rows = np.concatenate([folds.rows(fold) for fold in range(folds.count)])
     scored = (
         folds.labels[rows],
         folds.places[rows],
-        np.concatenate([r.validation for r in results])[None],
+        np.concatenate([averaged(config_id, results).validation for results in by_fold])[None],
     )
     point = Scores.of(*scored)
     drawn = Scores.of(*scored, resample(folds.groups[rows], folds.places[rows], folds.seed))
@@ -55,19 +75,16 @@ def model_card(ledger: Ledger, config_id: str) -> str:
         ]
         for k, entry in enumerate(info["audit"]["classes"])
     ]
-    settings = columns(ledger.settings[config_id])
-    settings["pretrained"] = bool(settings["pretrained"])
     limits = [
-        f"This is one of {count(len(ledger.settings), 'configuration')} tried. If it was "
-        "chosen for "
-        "these scores, they are optimistic; the study's report corrects for that.",
+        f"The study tried {count(len(ledger.settings), 'configuration')}. If this model was chosen "
+        "for these scores, they are optimistic; the study's report corrects for that.",
         "The scores are those of single fold models on images from the same sources as their "
         "training images. They say nothing of other hospitals or devices.",
         *map(_text, alarms(info["audit"])),
     ]
     if info["synthetic"]:
         limits.insert(0, "It was trained on synthetic phantoms, not on radiographs.")
-    if any(result is not ledger.result(config_id, result.fold) for result in results):
+    if any(r is not ledger.result(r.config_id, r.fold) for results in by_fold for r in results):
         limits.append("Its weights were trained again for export, and scored again for this card.")
     parts = [
         f"# Chest X-ray classifier {config_id}",
@@ -80,6 +97,6 @@ def model_card(ledger: Ledger, config_id: str) -> str:
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
         "## Training",
-        _table(["setting", "value"], [[k, show(v)] for k, v in settings.items() if "." not in k]),
+        *_training(ledger, config_id),
     ]
     return "\n\n".join(parts) + "\n"

@@ -10,11 +10,11 @@ from orchestrator.data.dataset import refuse_unreadable
 from orchestrator.data.scan import in_threads, read_image, scan
 from orchestrator.errors import InputError, suggest
 from orchestrator.inference import pictures
-from orchestrator.inference.model import Model
+from orchestrator.inference.model import Model, Pixels
 from orchestrator.inference.prediction import REMOVE_THEM, prediction_table, write_predictions
 from orchestrator.storage import Location
 from orchestrator.text import short_hash
-from orchestrator.training.gradcam import feature_maps, grad_cam
+from orchestrator.training.gradcam import feature_maps
 
 SIDE = 448
 
@@ -40,14 +40,18 @@ def _overlay(
     return pictures.captioned(pictures.joined([film, pictures.overlay(film, heat)], 2), lines)
 
 
-def _features(model: Model, pixels: np.ndarray) -> Image.Image:
-    image, grids = model.images(pixels)[0], []
-    for facts, branch in zip(model.backbones, model.classifiers[0].parts, strict=True):
-        assert branch.backbone is not None
-        for depth, maps in enumerate(
-            feature_maps(branch.backbone, image, 2 * pictures.GRID_COLUMNS)
-        ):
-            title = f"{facts.name}, depth {depth + 1}, {maps.shape[1]} x {maps.shape[2]}"
+def _features(model: Model, pixels: Pixels) -> Image.Image:
+    """For each backbone, from the first model that has it."""
+    by_name = {
+        facts.name: (branch.backbone, member.images(pixels[member.size])[0])
+        for member in reversed(model.members)
+        for facts, branch in zip(member.backbones, member.classifiers[0].parts, strict=True)
+        if branch.backbone
+    }
+    grids = []
+    for name, (backbone, image) in by_name.items():
+        for depth, maps in enumerate(feature_maps(backbone, image, 2 * pictures.GRID_COLUMNS)):
+            title = f"{name}, depth {depth + 1}, {maps.shape[1]} x {maps.shape[2]}"
             grids.append(pictures.feature_grid(maps, f"{title}: the channels that vary most"))
     return pictures.joined(grids, 1)
 
@@ -63,17 +67,15 @@ def explain_files(
     names, every = files.index.tolist(), []
     stems = _stems(names)
     films = (
-        one[None]
+        {size: pixels[row : row + 1] for size, pixels in batch.pixels.items()}
         for batch in model.read(files.tolist())
-        for a in batch.pixels.values()
-        for one in a
+        for row in range(len(batch.facts))
     )
     for stem, file, pixels in zip(stems, files, films, strict=True):
         every.append(scores := model.fold_probabilities(pixels).mean(0)[0])
         shown = int(scores.argmax()) if label is None else model.classes.index(label)
-        heat = grad_cam(model.classifiers, model.images(pixels), np.array([shown]))[0]
         drawn = {
-            "gradcam": _overlay(model, file, heat, scores, shown),
+            "gradcam": _overlay(model, file, model.heat(pixels, shown), scores, shown),
             "features": _features(model, pixels),
         }
         for kind, image in drawn.items():

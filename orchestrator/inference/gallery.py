@@ -14,7 +14,6 @@ from orchestrator.inference.model import Model
 from orchestrator.study.ledger import Ledger
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.training.augmentation import augment
-from orchestrator.training.gradcam import grad_cam
 
 SIZE = (224, 224)
 WORST, EPOCHS, MOST_CLASSES = 8, 4, 8
@@ -26,9 +25,8 @@ def _entry(image: Image.Image, caption: str) -> dict[str, str]:
 
 def _augmentations(ledger: Ledger, leader: str, files: Sequence[str]) -> list[dict[str, str]]:
     """From the leader if it augments, or else from the first configuration that does."""
-    phases = (
-        p for c in (leader, *ledger.settings) for p in Configuration(ledger.settings[c]).phases
-    )
+    names = *ledger.members(leader), *ledger.settings
+    phases = (phase for name in names for phase in Configuration(ledger.settings[name]).phases)
     if (phase := next((one for one in phases if one.augmentation.active), None)) is None:
         return []
     folds, entries = ledger.folds, []
@@ -57,12 +55,13 @@ def make_gallery(ledger: Ledger, leader: str, files: Sequence[str]) -> dict[str,
     chosen = {"errors": order[wrong][:WORST], "successes": best}
     entries, rows = {}, np.concatenate(list(chosen.values()))
     for fold in np.unique(folds.places[rows]):
-        classifier = model.classifier([fold])
+        held_out = model.of_fold(fold)
         for row in rows[folds.places[rows] == fold]:
-            (pixels,) = next(model.read([files[row]])).pixels.values()
-            said = scores[row].argmax()
-            heat = grad_cam([classifier], model.images(pixels), said[None])[0]
-            film = pictures.picture(pixels[0] / 255, SIZE)
+            pixels, said = next(model.read([files[row]])).pixels, scores[row].argmax()
+            heat, film = (
+                held_out.heat(pixels, said),
+                pictures.picture(pixels[max(pixels)][0] / 255, SIZE),
+            )
             entries[row] = _entry(
                 pictures.joined([film, pictures.overlay(film, heat)], 2),
                 f"Labelled {folds.classes[folds.labels[row]]}; "

@@ -21,6 +21,7 @@ TABLES = {
     **dict.fromkeys(("classes", "folds", "fold_classes", "held_out", "subgroups"), ("config_id",)),
     **dict.fromkeys(("confusion", "roc", "precision_recall", "calibration"), ("config_id",)),
     **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
+    "ensembles": ("config_id", "fold", "member"),
     "effects": ("axis",),
     "exclusions": ("image", "reason"),
     "copies": ("copy_of", "image"),
@@ -29,6 +30,10 @@ TABLES = {
 
 def _settings_table(settings: dict[str, dict[str, Any]]) -> pd.DataFrame:
     table = pd.DataFrame(list(settings.values()), index=list(settings))
+    for name in table.columns[table.isna().any()]:  # a row that lacks a key changes no type
+        values = [row.get(name) for row in settings.values()]
+        if pd.api.types.infer_dtype(values) in ("integer", "boolean"):
+            table[name] = pd.array(values)
     for name in table.columns[table.dtypes == np.dtype(object)]:  # such as `head` beside 2
         table[name] = table[name].map(show, na_action="ignore").astype(str)
     return table
@@ -38,8 +43,7 @@ class Analysis:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options, self.metric = source, options, options.metric
         self.sign = METRICS[self.metric].sign
-        # Predictions from elsewhere have no settings, which is not a difference in each of them.
-        self.axes = varying(row for row in source.settings.values() if "backbone" in row)
+        self.axes = varying(source.recipes)
         if len({row.get("source") for row in source.settings.values()}) > 1:
             self.axes = list(dict.fromkeys(["source", *self.axes]))
         self.validation = [block for block in source.blocks if block.split == "validation"]
@@ -65,6 +69,11 @@ class Analysis:
             for name, columns in TABLES.items()
         }
         self.tables["leaderboard"] = self.board
+
+    @property
+    def singles(self) -> pd.DataFrame:
+        """The ranked rows other than ensembles, which say nothing of what a setting does."""
+        return self.ranked[~self.ranked.config_id.isin(self.source.ensembles)]
 
     def _rank(self) -> pd.DataFrame:
         """Complete configurations first. Among others, those that have come furthest."""
@@ -170,7 +179,11 @@ class Analysis:
         self.board.loc[self.ranked.index, "tied"] = comparisons.tied.to_numpy()
         self._parts["comparisons"] = [comparisons]
         self._parts["effects"] += effects.effect_tables(
-            self.ranked, self.axes, self.metric, self.sign, samples
+            self.singles,
+            self.axes,
+            self.metric,
+            self.sign,
+            samples[self.ranked.index.isin(self.singles.index)],
         )
         self._parts["subgroups"] += self._subgroups(self.options.subgroups)
         best = self.ranked.iloc[0]

@@ -18,12 +18,13 @@ from orchestrator.reporting.measures import prediction_table
 from orchestrator.reporting.model import Options, Source
 from orchestrator.reporting.page import render_page
 from orchestrator.storage import Location
+from orchestrator.study.ledger import JOURNALS
 from orchestrator.study.store import Store, write_table
 from orchestrator.text import short_hash
 from orchestrator.version import __version__
 
 FILES = (*(f"{name}.parquet" for name in (*TABLES, "leaderboard", "predictions")), "index.html")
-_EVIDENCE = ("results/", "configurations/", "races/", "failures/", "external/", "gallery", "images")
+_EVIDENCE = (*(f"{name}/" for name in JOURNALS), "external/", "gallery", "images")
 
 
 def fingerprint(store: Store, options: Options) -> str:

@@ -50,9 +50,9 @@ def _prefix(source: Source) -> None:
     for block in source.blocks:
         block.ids = list(map(renamed, block.ids))
     for table in source.tables.values():
-        if "config_id" in table:
-            table["config_id"] = table.config_id.map(renamed)
-        else:
+        for column in {"config_id", "member"} & set(table):
+            table[column] = table[column].map(renamed)
+        if "config_id" not in table:
             table["source"] = source.name
 
 

@@ -59,7 +59,7 @@ def loss_against_rate(analysis: Analysis) -> Iterator[Figure]:
     """The lowest held-out loss at each rate, over the other settings."""
     if "lr" not in analysis.axes:
         return
-    for backbone, part in analysis.ranked.groupby("backbone", sort=False):
+    for backbone, part in analysis.singles.groupby("backbone", sort=False):
         lowest = part.groupby(["optimizer", "lr"]).log_loss.min().reset_index().head(MOST_POINTS)
         yield {
             "title": backbone,
@@ -74,10 +74,10 @@ def loss_against_rate(analysis: Analysis) -> Iterator[Figure]:
 
 
 def weight_effects(analysis: Analysis, focus: str) -> Iterator[Figure]:
-    """Where the leader has siblings that differ in c alone, only they are shown."""
-    if analysis.leader is None:
+    """Where the best has siblings that differ in c alone, only they are shown."""
+    board, tables = analysis.singles, analysis.tables
+    if board.empty:
         return
-    board, tables = analysis.ranked, analysis.tables
     of_focus = {
         name: tables[name][(tables[name].split == "validation") & (tables[name].label == focus)]
         for name in ("classes", "calibration")
@@ -96,7 +96,7 @@ def weight_effects(analysis: Analysis, focus: str) -> Iterator[Figure]:
         values = classes.loc[rows.config_id]
         yield {
             "title": f"{focus}: "
-            + (f"the leader at each {axis}" if matched else "every configuration"),
+            + (f"the best recipe at each {axis}" if matched else "every configuration"),
             "kind": "lines" if matched else "points",
             "x": axis,
             "y": "score",
@@ -109,7 +109,7 @@ def weight_effects(analysis: Analysis, focus: str) -> Iterator[Figure]:
 
 def contributions(analysis: Analysis) -> Iterator[Figure]:
     table = analysis.tables["contributions"]
-    table = table[table.config_id == analysis.leader]
+    table = table[table.config_id.isin(analysis.singles.config_id[:1])]
     for when in ("before", "after") if len(table) else ():
         total = table[when].sum()
         yield {

@@ -11,13 +11,12 @@ from orchestrator.data.audit import copies
 from orchestrator.data.folds import TEST
 from orchestrator.data.listing import COLUMN
 from orchestrator.reporting.frames import long_table, stacked
-from orchestrator.reporting.model import ENSEMBLE, Block, Cohort, Options, Source
+from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Options, Source
 from orchestrator.stats.weighting import class_weights
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import HISTORY, Result
 from orchestrator.study.runs import seconds_spent
 from orchestrator.study.store import Store, read_table
-from orchestrator.sweep.configuration import lineage_ids
 from orchestrator.sweep.labels import columns
 from orchestrator.text import short_hash
 
@@ -34,7 +33,7 @@ def _cohort(images: pd.DataFrame, classes: list[str], seed: int) -> Cohort:
 
 def _validation_blocks(ledger: Ledger, cohort: Cohort) -> Iterator[Block]:
     by_folds = defaultdict(list)
-    for name in ledger.settings:
+    for name in ledger.names:
         if (results := ledger.results(name)) and not any(r.diverged for r in results):
             by_folds[tuple(result.fold for result in results)].append(name)
     places = cohort.images.fold.to_numpy()
@@ -44,9 +43,9 @@ def _validation_blocks(ledger: Ledger, cohort: Cohort) -> Iterator[Block]:
         yield Block(ids, "validation", cohort, rows, places[rows], scores)
 
 
-def _ensemble_block(ids: list[str], split: str, cohort: Cohort, scores: np.ndarray) -> Block:
+def _held_out_block(ids: list[str], split: str, cohort: Cohort, scores: np.ndarray) -> Block:
     rows = np.arange(len(cohort.images))
-    return Block(ids, split, cohort, rows, np.full(len(rows), ENSEMBLE), scores)
+    return Block(ids, split, cohort, rows, np.full(len(rows), ALL_FOLDS), scores)
 
 
 def _external_sets(store: Store, classes: list[str]) -> Iterator[tuple[Block, pd.DataFrame]]:
@@ -57,46 +56,43 @@ def _external_sets(store: Store, classes: list[str]) -> Iterator[tuple[Block, pd
             ids = list(table.config_id.unique())
             first, split = table[table.config_id == ids[0]], table.split.iloc[0]
             scores = table[[f"p_{label}" for label in classes]].to_numpy(np.float32)
-            cohort = _cohort(first.assign(fold=ENSEMBLE), classes, 0)
-            block = _ensemble_block(ids, split, cohort, scores.reshape(len(ids), len(first), -1))
+            cohort = _cohort(first.assign(fold=ALL_FOLDS), classes, 0)
+            block = _held_out_block(ids, split, cohort, scores.reshape(len(ids), len(first), -1))
             yield (
                 block,
                 read_table(file.parent / "exclusions.parquet").to_pandas().assign(split=split),
             )
 
 
-def _behind(ledger: Ledger, name: str) -> dict[int, list[list[Result]]]:
-    """By fold, the results of each phase. A fusion's first phase has one for each member."""
-    phases = lineage_ids(ledger.settings[name])
-    return {
-        own.fold: [[r for one in ids if (r := ledger.result(one, own.fold))] for ids in phases]
-        for own in ledger.results(name)
-    }
+def _behind(ledger: Ledger, name: str, fold: int) -> list[list[Result]]:
+    """The results of each phase. A fusion's first phase has one for each member."""
+    return [[r for one in ids if (r := ledger.result(one, fold))] for ids in ledger.lineage(name)]
+
+
+def _measured(ledger: Ledger, name: str, fold: int) -> dict[str, float]:
+    """For one fit, its earlier phases included."""
+    behind = [result for phase in _behind(ledger, name, fold) for result in phase]
+    own = behind[-1].measured
+    return own and own | {key: sum(r.measured.get(key, 0) for r in behind) for key in SUMMED}
 
 
 def _row(ledger: Ledger, name: str) -> dict[str, Any]:
-    """Times are means for one fit, its earlier phases included."""
-    results = ledger.results(name)
-    row: dict[str, Any] = {
-        "config_id": name,
-        "status": ledger.state(name),
-        "folds_done": len(results),
+    """Times and sizes are means over the folds. An ensemble's add up its members'."""
+    folds = [result.fold for result in ledger.results(name)]
+    by_fold = ([_measured(ledger, one, f) for one in ledger.members(name, f)] for f in folds)
+    measured = [members for members in by_fold if all(members)]
+    return {"config_id": name, "status": ledger.state(name), "folds_done": len(folds)} | {
+        key: sum(one[key] for members in measured for one in members) / (len(measured) or np.nan)
+        for key in MEASURED
     }
-    measured = [result for result in results if result.measured]
-    phases = _behind(ledger, name)
-    behind = [r for result in measured for phase in phases[result.fold] for r in phase]
-    for key in MEASURED:
-        values = (r.measured.get(key, 0) for r in (behind if key in SUMMED else measured))
-        row[key] = sum(values) / len(measured) if measured else np.nan
-    return row
 
 
 def _history(ledger: Ledger) -> pd.DataFrame:
     ids, places, curves = [], [np.zeros((0, 3), int)], [np.zeros((0, len(HISTORY)))]
     for name in ledger.settings:
-        for fold, phases in _behind(ledger, name).items():
+        for fold in (result.fold for result in ledger.results(name)):
             start = 1
-            for phase, members in enumerate(phases):
+            for phase, members in enumerate(_behind(ledger, name, fold)):
                 trained = [member.history for member in members if len(member.history)]
                 if epochs := min(map(len, trained), default=0):
                     curves.append(np.add.reduce([one[:epochs] for one in trained]) / len(trained))
@@ -158,6 +154,16 @@ def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
     return long_table(axes, before=before, after=after)
 
 
+def _ensembles(ledger: Ledger) -> pd.DataFrame:
+    rows = (
+        (name, fold, member)
+        for name, by_fold in ledger.ensembles.items()
+        for fold, members in enumerate(by_fold)
+        for member in members
+    )
+    return pd.DataFrame(rows, columns=["config_id", "fold", "member"])
+
+
 def _provenance(ledger: Ledger) -> dict[str, list[str]]:
     seen: dict[str, set[str]] = defaultdict(set)
     for made in (result.provenance for result in ledger.all_trainings() if result.provenance):
@@ -186,14 +192,17 @@ def read_study(store: Store, options: Options) -> Source:
     if finalists and len(sealed := images[images.fold == TEST]):
         scores = [np.mean([r.test for r in ledger.results(name)], axis=0) for name in finalists]
         cohort = _cohort(sealed, classes, seed)
-        blocks.append(_ensemble_block(finalists, "test", cohort, np.stack(scores)))
+        blocks.append(_held_out_block(finalists, "test", cohort, np.stack(scores)))
     external = list(_external_sets(store, classes))
     blocks += [block for block, _ in external]
     problems = ["config_id", "status", "fold", "reason", "detail"]
     tables = {
         "history": _history(ledger),
         "problems": pd.DataFrame(_problems(ledger), columns=problems).astype({"fold": "Int64"}),
-        "contributions": stacked(_contributions(ledger, name) for name in finalists),
+        "contributions": stacked(
+            _contributions(ledger, name) for name in finalists if name in ledger.settings
+        ),
+        "ensembles": _ensembles(ledger),
         "exclusions": pd.concat([dataset.exclusions, *(table for _, table in external)]),
         "copies": copies(images),
     }
@@ -219,8 +228,9 @@ def read_study(store: Store, options: Options) -> Source:
     return Source(
         store.root.name,
         classes,
-        [_row(ledger, name) for name in ledger.settings],
-        {name: _settings(settings) for name, settings in ledger.settings.items()},
+        [_row(ledger, name) for name in ledger.names],
+        {name: _settings(settings) for name, settings in ledger.settings.items()}
+        | {name: {"backbone": "ensemble"} for name in ledger.ensembles},
         blocks,
         tables,
         study,

@@ -12,7 +12,7 @@ from orchestrator.data.listing import COLUMN
 from orchestrator.data.manifest import USUAL_NAMES
 from orchestrator.data.tables import plain, read_table
 from orchestrator.errors import InputError, suggest
-from orchestrator.reporting.model import ENSEMBLE, Block, Cohort, Source
+from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Source
 from orchestrator.storage import Location
 from orchestrator.study import store
 
@@ -170,7 +170,7 @@ def read_predictions(file: Location, known: Collection[str] = ()) -> Source:
         for block, complete in _blocks(file, split, part, scores):
             blocks.append(block)
             state: dict[str, Any] = {"status": "complete" if complete else "pending"}
-            state |= {"folds_done": len(set(block.folds) - {ENSEMBLE})}
+            state |= {"folds_done": len(set(block.folds) - {ALL_FOLDS})}
             rows += [{"config_id": one, **state} for one in block.ids if split == "validation"]
     named = table[(splits == "validation") & (table.patient != "")]
     folds = named.groupby(["patient", "config_id"]).fold.nunique()

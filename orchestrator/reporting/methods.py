@@ -40,7 +40,7 @@ def _design(study: dict[str, Any]) -> Iterator[str]:
 
 
 def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
-    rows = list(source.settings.values())
+    rows = source.recipes
     keys = [key for key in (rows[0] if rows else ()) if "." not in key and key != "source"]
     varied, fixed = [], []
     for key in keys:
@@ -54,12 +54,21 @@ def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
             fixed.append(f"{key} {texts[0]}")
     how = listed([SEARCHES[method] for method in study["methods"]])
     how += f" (seed {study['search_seed']})" * (study["methods"] != ["grid"])
-    complete = sum(row["status"] == "complete" for row in source.configurations)
+    complete = sum(
+        row["status"] == "complete"
+        for row in source.configurations
+        if row["config_id"] not in source.ensembles
+    )
     tried = count(len(rows), "configuration") + f" ({complete:,} complete)" * (complete < len(rows))
     yield f"The study has {tried}" + (f", from {how} over {listed(varied)}." if varied else ".")
     yield f"All used {listed(fixed)}. The weight c applied to the class {study['focus']}."
     if study["raced"]:
         yield "After each fold, those that the leader beat in 99% of paired resamples were dropped."
+    if source.ensembles:
+        yield (
+            "An ensemble averaged the probabilities of a few complete configurations, chosen for "
+            "each fold by forward selection on the other folds (Caruana et al., 2004)."
+        )
     made = study["provenance"]
     versions = [
         f"{key[11:]} {'/'.join(v)}" for key, v in made.items() if key.startswith("version of ")

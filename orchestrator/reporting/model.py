@@ -11,7 +11,7 @@ import pandas as pd
 from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample
 
-ENSEMBLE = -1  # stands for the fold where the fold models scored an image together
+ALL_FOLDS = -1  # stands for the fold where the fold models scored an image together
 # Bounds the memory that resampling takes.
 MODELS_AT_ONCE = 128
 
@@ -74,6 +74,15 @@ class Source:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # passed on as they are
     study: dict[str, Any] | None = None  # what only a study can tell
     patients_in_several_folds: int = 0
+
+    @property
+    def ensembles(self) -> set[str]:
+        return set(self.tables.get("ensembles", {}).get("config_id", ()))
+
+    @property
+    def recipes(self) -> list[dict[str, Any]]:
+        """The settings of the rows that have any: not ensembles, nor predictions from elsewhere."""
+        return [row for row in self.settings.values() if "optimizer" in row]
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,9 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
     differences = differences.reindex(
         board.config_id, columns=["difference", "difference_low", "difference_high"]
     )
+    axes = analysis.axes
+    if analysis.source.ensembles and "backbone" not in axes:  # that column names an ensemble
+        axes = ["backbone", *axes]
     return {
         "ids": board.config_id.tolist(),
         "named": all("backbone" in row for row in analysis.source.settings.values()),
@@ -48,8 +51,7 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
             for state, tied, folds in zip(board.status, board.tied, board.folds_done, strict=True)
         ],
         "axes": [
-            {"name": axis, "values": list(map(_setting, board[axis].tolist()))}
-            for axis in analysis.axes
+            {"name": axis, "values": list(map(_setting, board[axis].tolist()))} for axis in axes
         ],
         "metrics": [
             {"name": METRICS[key].title, "sign": METRICS[key].sign, "values": columns[key]}
@@ -99,6 +101,7 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         comparable=len(details),
         drawn=drawn,
         raced=any(study["raced"] for study in studies),
+        ensembles=list(sections.ensembles(analysis)),
         backbones=list(sections.backbones(analysis)),
         subgroups=list(sections.subgroups(analysis)),
         held_out=list(sections.held_out(analysis, sources)),

@@ -65,12 +65,24 @@ def _why_undefined(rows: pd.DataFrame) -> str:
     return reasons and f"Undefined where {reasons}."
 
 
+def ensembles(analysis: Analysis) -> Iterator[Table]:
+    table, board = analysis.tables["ensembles"], analysis.board.set_index("config_id")
+    for name, part in table.groupby("config_id"):
+        folds = part.groupby("member").fold.agg(lambda some: ", ".join(map(str, some)))
+        rows = [
+            ([_named(analysis, member), _words(folds[member])], board.loc[member])
+            for member in board.index[board.index.isin(folds.index)]
+        ]
+        whole = [_named(analysis, name), _words("all")], board.loc[name]
+        yield _score_table(analysis, "", ["member", "in folds"], [whole, *rows])
+
+
 def backbones(analysis: Analysis) -> Iterator[Table]:
     best = analysis.backbone_best
     if len(best):
         rows = [([_named(analysis, row.config_id)], row) for _, row in best.iterrows()]
         yield _score_table(analysis, "The best of each backbone", ["configuration"], rows)
-    board = analysis.ranked
+    board, best = analysis.singles, best[best.index.isin(analysis.singles.index)]
     for axis in ("optimizer", "batch_size"):
         if axis in analysis.axes and len(best):
             merits = analysis.sign * board[analysis.metric]

@@ -27,6 +27,8 @@ def span(row: Any, key: str) -> str:
 
 def name_of(analysis: Analysis, config_id: str) -> str:
     settings = analysis.source.settings.get(config_id, {})
+    if settings.get("backbone") == "ensemble":
+        return "the ensemble" if len(analysis.source.ensembles) == 1 else config_id
     return describe(settings, analysis.axes) if "backbone" in settings else config_id
 
 

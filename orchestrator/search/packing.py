@@ -9,7 +9,7 @@ from orchestrator.search.costs import Costs
 from orchestrator.search.planner import Fit
 from orchestrator.search.views import View
 from orchestrator.study.ledger import FitKey
-from orchestrator.sweep.configuration import OWN_SETTINGS, Phase
+from orchestrator.sweep.configuration import OWN_SETTINGS, Configuration, Phase
 
 MOST_MEMBERS = 128
 MOST_STACKED_WEIGHTS = 4_000_000
@@ -26,8 +26,18 @@ class Pack:
     resources: dict[str, float] = field(default_factory=dict)  # for each worker
 
     @property
+    def configuration(self) -> Configuration:
+        """The first member's, which stands for all in what they share."""
+        return self.fits[0].configuration
+
+    @property
     def phase(self) -> Phase:
-        return self.fits[0].configuration.last
+        return self.configuration.last
+
+    @property
+    def is_heads_alone(self) -> bool:
+        """Whether it needs no backbone."""
+        return bool(self.views) and self.configuration.backbone_is_pristine
 
     @property
     def fold(self) -> int:
@@ -54,7 +64,7 @@ def make_packs(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int]
         width = max(1, min(MOST_MEMBERS, room, len(members)) // 4**failures)
         packs += [Pack(stack, costs.epochs(*members[0])) for stack in _stacks(members, width)]
     # The longest go first, so that no device is left with a long pack at the end.
-    return sorted(packs, key=lambda p: -round(math.log2(costs.work(p.fits[0].configuration, 0))))
+    return sorted(packs, key=lambda p: -round(math.log2(costs.work(p.configuration, 0))))
 
 
 def spread(packs: list[Pack], slots: int) -> list[Pack]:

@@ -68,8 +68,8 @@ class Placement:
         return min(max(1, math.ceil(memory / share)), max(node.cpus for node in self._usable))
 
     def assign(self, pack: Pack, costs: Costs, fits_in_sweep: int, crashes: int) -> None:
-        configuration, nodes = pack.fits[0].configuration, self._usable
-        light = bool(pack.views) and costs.head_parameters(pack.phase) <= MOST_STACKED_WEIGHTS
+        configuration, nodes = pack.configuration, self._usable
+        light = pack.is_heads_alone and costs.head_parameters(pack.phase) <= MOST_STACKED_WEIGHTS
         gpus, most = self.gpus(light=light), max(node.cpus for node in nodes)
         # Rounding varies with threads, so they follow the whole sweep and not what is left of it.
         threads = 1 if light or gpus else sum(node.cpus for node in nodes) // fits_in_sweep

@@ -90,6 +90,8 @@ class Planner:
         total = self.ledger.folds.count
         rounds = [n for n in range(1, total) if self.racing and can_tell(self.ledger.folds, n)]
         for count in (*rounds, total):
+            if len(self._alive()) < 2:  # the last in the race can train its folds side by side
+                count = total
             fits = {one.key: one for fit in self.unfinished(count) for one in self._startable(fit)}
             if fits:
                 return list(fits.values())

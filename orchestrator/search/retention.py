@@ -6,7 +6,6 @@ from orchestrator.search.costs import Costs
 from orchestrator.search.planner import Fit, Planner
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import Result
-from orchestrator.sweep.configuration import lineage_ids
 
 # A linear head takes less room than its predictions do, so all of those are kept.
 ALWAYS_KEPT_WEIGHTS = 25_000
@@ -27,7 +26,7 @@ def _files(ledger: Ledger, config_ids: Iterable[str]) -> set[str]:
 
 def _starting_points(ledger: Ledger, config_id: str) -> Iterator[str | None]:
     """For each missing fit, the weights of the latest phase that has been trained."""
-    *earlier, _ = lineage_ids(ledger.settings[config_id])
+    *earlier, _ = ledger.lineage(config_id)
     for fold in range(ledger.folds.count):
         for ids in () if ledger.result(config_id, fold) else reversed(earlier):
             found = [ledger.with_weights(name, fold) for name in ids]
@@ -49,14 +48,14 @@ def admit_parents(fits: list[Fit], planner: Planner, costs: Costs, slots: int) -
     return admitted
 
 
-def prune(planner: Planner) -> None:
+def prune(planner: Planner, *, at_end: bool = False) -> None:
     ledger, sweep = planner.ledger, planner.sweep
     ledger.weight_files = ledger.store.weights.files()
     if planner.revive or not (spare := _prunable(ledger)):
         return
     keep = sweep.resources.keep
     best = {*list(ledger.ranked())[:keep], *ledger.finalists(sweep.report.configurations)}
-    lineages = (lineage_ids(ledger.settings[name]) for name in best)
+    lineages = (ledger.lineage(name) for row in best for name in ledger.members(row))
     spare -= _files(ledger, (name for lineage in lineages for ids in lineage for name in ids))
     unfinished = ("pending", "failed") if sweep.search.race else ("pending", "failed", "dropped")
     for name in ledger.settings:
@@ -64,7 +63,10 @@ def prune(planner: Planner) -> None:
             spare.difference_update(_starting_points(ledger, name))
     # Any unfinished configuration may yet win, so the best of them stay while there is room.
     room = sweep.resources.cache_gb * 1e9
-    for place, name in enumerate([*ledger.ranked("pending"), *ledger.ranked("failed")]):
+    hopeful = [*ledger.ranked("pending"), *ledger.ranked("failed")]
+    if sweep.search.ensemble and not at_end:  # and any complete one may join the ensemble
+        hopeful += ledger.ranked()
+    for place, name in enumerate(hopeful):
         files = _files(ledger, [name])
         room -= sum(ledger.weight_files[file].size for file in files)
         if place < keep or room >= 0:

@@ -18,9 +18,8 @@ def choose_packs(
     budget = sharing.view_budget(store, planner.sweep.resources.cache_gb)
     fits = sharing.admit_sizes(store, retention.admit_parents(fits, planner, costs, slots), budget)
     most = max(PACKS_IN_A_ROUND, PACKS_FOR_A_SLOT * slots)
-    packs, views = sharing.share_views(
-        make_packs(fits, costs, planner.setbacks)[:most], costs, budget
-    )
+    packs, on_gpus = make_packs(fits, costs, planner.setbacks)[:most], placement.gpus(light=False)
+    packs, views = sharing.share_views(packs, costs, budget, on_gpus=bool(on_gpus))
     sharing.make_room(store, views, budget)
     return packs, views
 

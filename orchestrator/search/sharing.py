@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orchestrator.search.costs import Costs
 from orchestrator.search.packing import Pack
 from orchestrator.search.planner import Fit
-from orchestrator.search.views import View
+from orchestrator.search.views import View, views_of
 from orchestrator.storage import Location
 from orchestrator.study.cache import pixel_shards
 from orchestrator.study.store import Store
@@ -36,7 +36,7 @@ def view_budget(store: Store, cache_gb: float) -> float:
 
 
 def share_views(
-    packs: list[Pack], costs: Costs, budget: float
+    packs: list[Pack], costs: Costs, budget: float, *, on_gpus: bool = False
 ) -> tuple[list[Pack], dict[str, Wanted]]:
     """The packs to run now, and the views to compute first, by folder.
 
@@ -45,8 +45,9 @@ def share_views(
     """
     readers: dict[tuple[object, ...], list[tuple[Pack, list[View]]]] = defaultdict(list)
     for pack in packs:
-        if pack.fits[0].configuration.backbone_is_pristine:
-            views = [View(facts, pack.phase) for facts in costs.backbones.of(pack.phase)]
+        views = views_of(pack.configuration, costs.backbones.of(pack.phase))
+        # Early stages' maps are large: they pay on a CPU, and would keep a GPU waiting for a disk.
+        if views and (pack.configuration.backbone_is_pristine or not on_gpus):
             readers[pack.epochs, *(view.folder(0) for view in views)].append((pack, views))
     chosen: dict[str, Wanted] = {}
     waiting: set[int] = set()

@@ -1,10 +1,10 @@
-"""A frozen backbone's features for every image, epoch by epoch."""
+"""What a backbone's frozen part makes of every image, epoch by epoch."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.study.backbones import BackboneFacts
-from orchestrator.sweep.configuration import Phase
+from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.text import short_hash
 from orchestrator.training import TRAINING_VERSION
 
@@ -13,12 +13,13 @@ from orchestrator.training import TRAINING_VERSION
 class View:
     backbone: BackboneFacts
     phase: Phase
+    cut: int | None = None  # the last stage that is frozen, unless all are
 
     @cached_property
     def _keys(self) -> tuple[str, str]:
         phase = self.phase
         plain = [TRAINING_VERSION, self.backbone.name, self.backbone.digest, phase.head.pool]
-        plain += [phase.image_size, phase.normalize, phase.precision]
+        plain += [phase.image_size, phase.normalize, phase.precision, self.cut]
         return short_hash(plain), short_hash([plain, phase.augmentation.model_dump()])
 
     def folder(self, epoch: int | None) -> str:
@@ -32,4 +33,11 @@ class View:
         return [None, *(trained if self.phase.augmentation.active else ())]
 
     def bytes_per_image(self) -> int:
-        return 4 * self.backbone.width(self.phase.head.pool)
+        return 4 * self.backbone.width(self.phase.head.pool, self.cut)
+
+
+def views_of(configuration: Configuration, backbones: list[BackboneFacts]) -> list[View]:
+    """One for each branch, or none if any branch has nothing frozen to share."""
+    views = [View(b, configuration.last, b.cut(configuration.phases)) for b in backbones]
+    shareable = configuration.backbone_is_pristine or all(view.cut is not None for view in views)
+    return views if shareable else []

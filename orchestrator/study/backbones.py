@@ -1,5 +1,7 @@
 """The starting weights of a study's backbones. They are kept, as every model builds on them."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from orchestrator.storage import Location
@@ -24,9 +26,22 @@ class BackboneFacts:
     parameters: int
     operations: int  # for one image
     activations: int  # for one image
+    stages: list[dict[str, int]]  # before the last: channels, values and layers_after
+    last_stage_layers: int
 
-    def width(self, pool: str) -> int:
-        return self.channels * (self.positions if pool == "flatten" else 1)
+    def width(self, pool: str, cut: int | None = None) -> int:
+        """Values for one image: the head's inputs, or those that pass a cut."""
+        means = sum(stage["channels"] for stage in self.stages[:cut]) if pool == "stages" else 0
+        if cut is not None:
+            return means + self.stages[cut]["values"]
+        return means + self.channels * (self.positions if pool == "flatten" else 1)
+
+    def cut(self, phases: Iterable[Phase]) -> int | None:
+        """The last stage that stays frozen in all these phases, and after which work can resume."""
+        named = {"head": 0, "last_stage": self.last_stage_layers, "all": math.inf}
+        learning = max(named.get(phase.trainable, phase.trainable) for phase in phases)
+        frozen = [i for i, stage in enumerate(self.stages) if stage["layers_after"] >= learning > 0]
+        return max(frozen, default=None)
 
 
 class Backbones:

@@ -10,11 +10,12 @@ import numpy as np
 from orchestrator.stats.metrics import Fold, Scores
 from orchestrator.stats.names import METRICS
 from orchestrator.storage import Location
-from orchestrator.study.results import Result, from_parquet, to_parquet
+from orchestrator.study.results import Result, averaged, from_parquet, to_parquet
 from orchestrator.study.store import Store
-from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.configuration import Configuration, lineage_ids
 
 STATES = ("complete", "dropped", "pending", "failed", "diverged")
+JOURNALS = ("configurations", "races", "failures", "ensembles", "results")
 
 FitKey = tuple[str, int]
 
@@ -30,14 +31,15 @@ class Ledger:
         self.metric = metric
         self.folds = store.folds
         self.settings: dict[str, dict[str, Any]] = {}  # every configuration, in order of arrival
+        self.ensembles: dict[str, list[list[str]]] = {}  # the members for each fold
         self.methods: set[str] = set()
         self.rounds: list[dict[str, Any]] = []
         self.drops: dict[str, dict[str, Any]] = {}
         self.failures: dict[FitKey, dict[str, Any]] = {}
         self._trained: dict[FitKey, list[Result]] = defaultdict(list)
+        self._lineages: dict[str, list[list[str]]] = {}
         self._scores: dict[tuple[str, tuple[int, ...]], float] = {}
-        names = ("configurations", "races", "failures", "results")
-        self._journals = {name: store.journal(name) for name in names}
+        self._journals = {name: store.journal(name) for name in JOURNALS}
         self.refresh()
 
     def refresh(self) -> None:
@@ -50,6 +52,9 @@ class Ledger:
         for failure in self._journals["failures"].unread_json():
             self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
         self.read_results()
+        for ensemble in self._journals["ensembles"].unread_json():
+            self.ensembles[ensemble["id"]] = ensemble["members"]
+        self._average()
         # Losing to a configuration that went on to diverge is no reason to stay out.
         self.drops = {
             name: drop
@@ -58,6 +63,30 @@ class Ledger:
             if not any(result.diverged for result in self.results(drop["leader"]))
         }
         self.weight_files = self.store.weights.files()
+
+    def _average(self) -> None:
+        """An ensemble's results follow from its members', and so are not stored."""
+        for name, by_fold in self.ensembles.items():
+            for fold, members in enumerate(by_fold):
+                results = [r for one in members if (r := self.result(one, fold)) and not r.diverged]
+                if len(results) == len(members):
+                    self._trained[name, fold] = [averaged(name, results)]
+
+    @property
+    def names(self) -> list[str]:
+        """Every row of the leaderboard."""
+        return [*self.settings, *self.ensembles]
+
+    def members(self, name: str, fold: int | None = None) -> list[str]:
+        """The configurations behind a row, in one fold or in any: itself, unless an ensemble."""
+        by_fold = self.ensembles.get(name, [[name]] * self.folds.count)
+        return sorted(set().union(*by_fold)) if fold is None else by_fold[fold]
+
+    def lineage(self, config_id: str) -> list[list[str]]:
+        """The ids behind a configuration, phase by phase, ending with its own."""
+        if config_id not in self._lineages:
+            self._lineages[config_id] = lineage_ids(self.settings[config_id])
+        return self._lineages[config_id]
 
     def read_results(self, names: list[str] | None = None) -> list[Result]:
         contents = self._journals["results"].unread(names)
@@ -143,12 +172,12 @@ class Ledger:
 
     def ranked(self, state: str = "complete") -> dict[str, float]:
         """The configurations in one state that have a score, best first."""
-        scores = self.score(name for name in self.settings if self.state(name) == state)
+        scores = self.score(name for name in self.names if self.state(name) == state)
         order = sorted(scores, key=lambda name: (-merit(scores[name], self.metric), name))
         return {name: scores[name] for name in order if not math.isnan(scores[name])}
 
     def finalists(self, named: Iterable[str] = ()) -> list[str]:
-        """The leader, each backbone's best, and those named: all that held-out sets may score."""
+        """All that held-out sets may score: each backbone's best, the best ensemble, the named."""
         ranked = self.ranked()
-        best = {self.settings[name]["backbone"]: name for name in reversed(ranked)}
+        best = {self.settings.get(name, {}).get("backbone"): name for name in reversed(ranked)}
         return [name for name in ranked if name in {*best.values(), *named}]

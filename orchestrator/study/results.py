@@ -32,6 +32,13 @@ class Result:
     finished: float = field(default_factory=time.time)
 
 
+def averaged(config_id: str, members: Sequence[Result]) -> Result:
+    """An ensemble's result on one fold."""
+    validation = np.mean([member.validation for member in members], axis=0)
+    test = np.mean([member.test for member in members], axis=0)
+    return Result(config_id, members[0].fold, False, validation, test)
+
+
 def to_parquet(results: Sequence[Result]) -> bytes:
     columns = {name: [getattr(r, name) for r in results] for name in Result.__dataclass_fields__}
     for name in ("measured", "provenance"):

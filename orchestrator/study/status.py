@@ -29,6 +29,10 @@ def axes(ledger: Ledger) -> list[str]:
     return varying(columns(settings) for settings in ledger.settings.values())
 
 
+def describe_row(ledger: Ledger, name: str, axes: list[str]) -> str:
+    return describe(columns(ledger.settings[name]), axes) if name in ledger.settings else "ensemble"
+
+
 def count_fits(ledger: Ledger, *, racing: bool) -> dict[str, int]:
     counts = dict.fromkeys(STATES, 0)
     for name in ledger.settings:
@@ -62,7 +66,7 @@ def read_status(store: Store) -> Status:
         configurations={state: states[state] for state in STATES},
         fits=count_fits(ledger, racing=search.race),
         leader=leader,
-        leader_settings=leader and describe(columns(ledger.settings[leader]), axes(ledger)),
+        leader_settings=leader and describe_row(ledger, leader, axes(ledger)),
         score=score,
         damaged=[file.uri for file in ledger.take_damaged()],
     )

@@ -30,7 +30,7 @@ def _trainable(value: object) -> str | int:
 
 
 class Head(Section):
-    pool: Annotated[str, one_of(("avg", "max", "flatten"))] = "avg"
+    pool: Annotated[str, one_of(("avg", "max", "flatten", "stages"))] = "avg"
     hidden: Annotated[
         tuple[Annotated[Integer, Field(ge=1, le=65_536)], ...],
         BeforeValidator(lambda value: [value] if isinstance(value, int) else value),

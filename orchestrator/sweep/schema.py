@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
+from orchestrator.errors import InputError
 from orchestrator.stats.names import METRICS
 from orchestrator.sweep.configuration import Configuration, Count, Positive
 from orchestrator.sweep.fields import Integer, Number, Section, Texts, one_of, validate
@@ -86,6 +87,7 @@ class Search(Section):
     method: Annotated[str, one_of(("grid", "random", "tpe"))] = "grid"
     metric: Annotated[str, one_of(METRICS)] = "auc"
     race: bool = False
+    ensemble: bool = False
     trials: Trials | None = None
     minutes: Positive | None = None
     batch: Trials | None = None
@@ -137,6 +139,11 @@ class Sweep:
 
     def __init__(self, written: dict[str, Any], base: str) -> None:
         sections = validate(_Sections, written)
+        if sections.search.ensemble and sections.validation.folds == 1:
+            raise InputError(
+                "search.ensemble: each fold's members are chosen on the other folds, and a single "
+                "split has none. Set validation.folds to 2 or more, or search.ensemble to false."
+            )
         self.written = written
         self.base = base
         self.data = sections.data

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import timm
@@ -16,8 +17,8 @@ from orchestrator.training.winograd import use_winograd
 
 
 @contextmanager
-def watching(modules: Iterable[nn.Module], see: Callable[[nn.Module, Any], None]) -> Iterator[None]:
-    """Calls `see(module, output)` whenever one of the modules has run."""
+def watching(modules: Iterable[nn.Module], see: Callable[[nn.Module, Any], Any]) -> Iterator[None]:
+    """Calls `see(module, output)` when one of the modules has run. It may replace the output."""
     hooks = [
         m.register_forward_hook(lambda module, _, output: see(module, output)) for m in modules
     ]
@@ -28,8 +29,12 @@ def watching(modules: Iterable[nn.Module], see: Callable[[nn.Module, Any], None]
             hook.remove()
 
 
-def _has_weights(module: nn.Module) -> bool:
+def has_weights(module: nn.Module) -> bool:
     return any(True for _ in module.parameters(recurse=False))
+
+
+class _ReachedCutError(Exception):
+    """Ends a forward pass early."""
 
 
 def _create(name: str, image_size: int, weights: bool | str) -> Any:
@@ -87,7 +92,7 @@ class Backbone(nn.Module):
             self.channels = self.pooled(output).shape[1]
         self.positions = self.as_map(output)[0, 0].numel()
         for name, child in list(self.net.named_children()):
-            if reached.isdisjoint(child.modules()) and any(map(_has_weights, child.modules())):
+            if reached.isdisjoint(child.modules()) and any(map(has_weights, child.modules())):
                 setattr(self.net, name, nn.Identity())
 
     def as_map(self, output: torch.Tensor) -> torch.Tensor:
@@ -95,8 +100,7 @@ class Backbone(nn.Module):
         if output.ndim == 3:  # tokens, of which the first few are not patches
             side = math.isqrt(output.shape[1] - getattr(self.net, "num_prefix_tokens", 0))
             return output[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-        channels_last = getattr(self.net, "output_fmt", None) == "NHWC"
-        return output.permute(0, 3, 1, 2) if channels_last else output
+        return output.movedim(self._channel_axis(output), 1)
 
     def pooled(self, output: torch.Tensor) -> torch.Tensor:
         if self.pool == "flatten":
@@ -111,16 +115,19 @@ class Backbone(nn.Module):
     def stages(self) -> list[nn.Module]:
         return [self.net.get_submodule(stage["module"]) for stage in self.net.feature_info]
 
-    def _layers(self, trainable: str | int) -> list[nn.Module]:
+    def modules_after(self, stage: nn.Module) -> list[nn.Module]:
+        modules = list(self.net.modules())
+        return modules[modules.index(list(stage.modules())[-1]) + 1 :]
+
+    def layers(self, trainable: str | int) -> list[nn.Module]:
         modules = list(self.net.modules())
         if trainable == "head":
             return []
         if isinstance(trainable, int):
-            return [module for module in modules if _has_weights(module)][-trainable:]
+            return [module for module in modules if has_weights(module)][-trainable:]
         if trainable == "last_stage":
             for stage in reversed(self.stages()[:-1]):
-                after = modules[modules.index(list(stage.modules())[-1]) + 1 :]
-                if any(map(_has_weights, after)):
+                if any(map(has_weights, after := self.modules_after(stage))):
                     return after
         return modules
 
@@ -130,7 +137,7 @@ class Backbone(nn.Module):
             phase.normalize,
             phase.precision,
         )
-        self.learning = self._layers(phase.trainable)
+        self.learning = self.layers(phase.trainable)
         self.requires_grad_(False)
         for module in self.learning:
             for parameter in module.parameters(recurse=False):
@@ -141,7 +148,9 @@ class Backbone(nn.Module):
         """Frozen layers stay in evaluation mode, and so keep their batch-norm statistics."""
         super().train(False)
         for module in self.learning:
-            module.training = mode
+            # Under `stages`, a batch's own statistics would throw off the head's standardisation.
+            keeps_statistics = self.pool == "stages" and hasattr(module, "running_mean")
+            module.training = mode and not keeps_statistics
         return self
 
     def learning_names(self) -> set[str]:
@@ -160,10 +169,69 @@ class Backbone(nn.Module):
         images = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
         return self.net.forward_features(images)
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        """float32 [images, features]"""
+    @contextmanager
+    def _pooling_stages(self) -> Iterator[list[torch.Tensor]]:
+        """Under `pool: stages`, gathers the mean of each stage before the last."""
+        means: list[torch.Tensor] = []
+        stages = self.stages()[:-1] if self.pool == "stages" else []
+        with watching(stages, lambda _, out: means.append(self.as_map(out).mean((2, 3)))):
+            yield means
+
+    def output_and_features(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        with self._pooling_stages() as means:
+            output = self.output(images)
+        return output, torch.cat([*means, self.pooled(output)], 1)
+
+    def _channel_axis(self, output: torch.Tensor) -> int:
+        return 1 if output.ndim == 4 and getattr(self.net, "output_fmt", None) != "NHWC" else -1
+
+    def _before(self, images: torch.Tensor, cut: int) -> torch.Tensor:
+        def stop(module: nn.Module, output: torch.Tensor) -> None:
+            means.append(output.movedim(self._channel_axis(output), -1).flatten(1))
+            raise _ReachedCutError
+
+        stage = self.stages()[cut]
+        with suppress(_ReachedCutError), watching([stage], stop), self._pooling_stages() as means:
+            self.output(images)
+        return torch.cat(means, 1)
+
+    @cached_property
+    def _fewest_images(self) -> int:
+        try:
+            self.net.forward_features(self.mean.new_zeros(0, 3, self.image_size, self.image_size))
+        except RuntimeError:  # many transformers cannot reshape an empty batch
+            return 1
+        return 0
+
+    def after(self, shared: torch.Tensor, cut: int) -> torch.Tensor:
+        """The features, given what `forward` returns for this cut.
+
+        timm's models cannot start part of the way in. So the early stages run on the smallest
+        batch that they take, and their output is replaced.
+        """
+
+        def replace(module: nn.Module, unused: torch.Tensor) -> torch.Tensor:
+            axis = self._channel_axis(unused)
+            shape = unused.movedim(axis, -1).shape[1:]
+            given = shared[:, -shape.numel() :].unflatten(1, shape)
+            return given.to(unused.dtype, copy=True).movedim(-1, axis)
+
+        blank = shared.new_zeros(self._fewest_images, 3, self.image_size, self.image_size)
+        with (
+            autocast(resolve_precision(self.precision, shared.device), shared.device),
+            watching([self.stages()[cut]], replace),
+            self._pooling_stages() as means,
+        ):
+            last = self.pooled(self.net.forward_features(blank))
+        earlier = shared[:, : sum(mean.shape[1] for mean in means[:cut])]
+        return torch.cat([earlier, *means[cut:], last], 1).float()
+
+    def forward(self, images: torch.Tensor, cut: int | None = None) -> torch.Tensor:
+        """float32 [images, features]. With a cut, all that the stages up to that one pass on."""
         precision = resolve_precision(self.precision, images.device)
         alone = not (self.learning and torch.is_grad_enabled())
         parts = images.split(inference_batch(self.image_size, images.device)) if alone else [images]
         with autocast(precision, images.device):
-            return torch.cat([self.pooled(self.output(part)) for part in parts]).float()
+            if cut is not None:
+                return torch.cat([self._before(part, cut) for part in parts]).float()
+            return torch.cat([self.output_and_features(part)[1] for part in parts]).float()

@@ -9,6 +9,7 @@ from torch import nn
 
 from orchestrator.sweep.configuration import Head
 from orchestrator.training.draws import Step
+from orchestrator.training.feeds import Feed, batches
 from orchestrator.training.heads import HeadStack
 
 if TYPE_CHECKING:
@@ -23,20 +24,25 @@ class Trunk(NamedTuple):
     channels: int
     width: int
     backbone: "Backbone | None" = None
+    cut: int | None = None  # the stage whose output it is fed, if that is computed already
 
 
 class Branch(nn.Module):
     def __init__(self, trunk: Trunk, head: Head, members: int, classes: int) -> None:
         super().__init__()
-        self.backbone = trunk.backbone
+        self.backbone, self.cut = trunk.backbone, trunk.cut
         self.head = HeadStack(head, members, trunk.channels, trunk.width, classes)
 
+    def features(self, inputs: torch.Tensor) -> torch.Tensor:
+        """`inputs` holds images, or what the backbone's frozen part has made of them."""
+        if self.backbone and inputs.ndim == 4:
+            return self.backbone(inputs)
+        if self.backbone and self.cut is not None:
+            return self.backbone.after(inputs, self.cut)
+        return inputs
+
     def forward(self, inputs: torch.Tensor, step: Step | None) -> torch.Tensor:
-        """`inputs` holds features, or images for the backbone."""
-        if inputs.ndim == 4:
-            assert self.backbone is not None
-            inputs = self.backbone(inputs)
-        return self.head(inputs, step)
+        return self.head(self.features(inputs), step)
 
 
 class Classifier(nn.Module):
@@ -60,6 +66,15 @@ class Classifier(nn.Module):
     def initialise(self, seed: int, fold: int) -> None:
         for branch in self.parts:
             branch.head.initialise(seed, fold)
+
+    @torch.no_grad()
+    def standardise(self, feed: Feed, rows: np.ndarray, *, afresh: bool) -> None:
+        """For members that train on the same rows. Later phases keep the first one's statistics."""
+        for index, branch in enumerate(self.eval().parts):
+            if scaler := branch.head.standardise:
+                scaler.distinct = 1  # so that one product still serves every member
+                if afresh:
+                    scaler.fit(branch.features(feed(b, None)[index]) for b in batches(feed, rows))
 
     def forward(self, inputs: Sequence[torch.Tensor], step: Step | None = None) -> torch.Tensor:
         """Logits [images, members, classes]"""

@@ -48,17 +48,39 @@ class ImageFeed:
 class FeatureFeed:
     views: Sequence[Callable[[int | None], Rows]]  # for each branch, the features of an epoch
     device: torch.device
-    is_cheap = True
-    scoring_batch = 256
+    is_cheap: bool = True
+
+    @property
+    def scoring_batch(self) -> int:
+        return 256 if self.is_cheap else 32
 
     def __call__(self, rows: np.ndarray, epoch: int | None) -> list[torch.Tensor]:
         return [to_device(view(epoch)(rows), self.device) for view in self.views]
 
 
+def batches(feed: Feed, rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(feed.scoring_batch, len(rows), feed.scoring_batch))
+
+
 @torch.no_grad()
 def compute_view(
-    backbone: torch.nn.Module, feed: ImageFeed, rows: np.ndarray, epoch: int | None
+    backbone: torch.nn.Module,
+    feed: ImageFeed,
+    rows: np.ndarray,
+    epoch: int | None,
+    cut: int | None = None,
 ) -> np.ndarray:
     """float32 [rows, features]"""
-    batches = np.split(rows, range(feed.scoring_batch, len(rows), feed.scoring_batch))
-    return torch.cat([backbone(feed(batch, epoch)[0]) for batch in batches]).cpu().numpy()
+    parts = [backbone(feed(batch, epoch)[0], cut) for batch in batches(feed, rows)]
+    return torch.cat(parts).cpu().numpy()
+
+
+def fixed_features(
+    features: Sequence[np.ndarray], device: torch.device, *, is_cheap: bool = True
+) -> FeatureFeed:
+    """For each branch, the same array in every epoch."""
+
+    def view(array: np.ndarray) -> Callable[[int | None], Rows]:
+        return lambda epoch: array.__getitem__
+
+    return FeatureFeed(list(map(view, features)), device, is_cheap)

@@ -12,28 +12,34 @@ from orchestrator.training.classifier import Branch, Classifier
 MOST_STAGES = 5
 
 
-def _branch_map(branch: Branch, images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+def _branch_map(
+    branch: Branch, images: torch.Tensor, targets: torch.Tensor, size: int
+) -> torch.Tensor:
     backbone = branch.backbone
     assert backbone is not None
     earlier: list[torch.Tensor] = []
     # Asking for the images' gradient makes a frozen backbone record its graph.
     with watching(backbone.stages()[-2:-1], lambda _, output: earlier.append(output)):
-        output = backbone.output(images.clone().requires_grad_())
+        output, features = backbone.output_and_features(images.clone().requires_grad_())
     # A transformer's head may read its class token alone, so its last patches have no gradient.
     layer = earlier[0] if output.ndim == 3 and earlier else output
-    logits = branch.head(backbone.pooled(output)).sum(1)
+    logits = branch.head(features).sum(1)
     (gradient,) = torch.autograd.grad(logits.gather(1, targets[:, None]).sum(), layer)
     weights = backbone.as_map(gradient).mean((2, 3), keepdim=True)
     heat = (weights * backbone.as_map(layer.detach())).sum(1, keepdim=True).relu()
-    return functional.interpolate(heat, images.shape[2:], mode="bilinear")[:, 0]
+    return functional.interpolate(heat, (size, size), mode="bilinear")[:, 0]
 
 
 @torch.enable_grad()
-def grad_cam(models: Sequence[Classifier], images: torch.Tensor, targets: np.ndarray) -> np.ndarray:
+def grad_cam(
+    models: Sequence[Classifier], images: torch.Tensor, targets: np.ndarray, size: int
+) -> np.ndarray:
     """[images, size, size] from 0 to 1, summed over folds and over the branches of a fusion."""
     wanted = torch.as_tensor(targets, device=images.device)
     maps = [
-        _branch_map(branch, images, wanted) for model in models for branch in model.eval().parts
+        _branch_map(branch, images, wanted, size)
+        for model in models
+        for branch in model.eval().parts
     ]
     heat = torch.stack(maps).sum(0)
     low, high = heat.amin((1, 2), keepdim=True), heat.amax((1, 2), keepdim=True)

@@ -1,7 +1,8 @@
 """A stack of heads that read the same features. Every tensor's first dimension is the member."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 import torch
 from torch import nn
@@ -10,6 +11,8 @@ from torch.nn import functional
 from orchestrator.sweep.configuration import Head
 from orchestrator.training.draws import Step, initial_weights
 from orchestrator.training.hardware import to_device
+
+VARIANCE_FLOOR = 1e-5
 
 
 class _Linear(nn.Module):
@@ -44,6 +47,25 @@ class _BatchNorm(nn.Module):
         return functional.batch_norm(maps, mean, var, weight, bias, self.training).view(x.shape)
 
 
+class _Standardise(nn.Module):
+    """Stages differ in scale by orders of magnitude, which no one learning rate would suit."""
+
+    def __init__(self, members: int, width: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(members, width))
+        self.scale = nn.Buffer(torch.ones(members, width))
+        self.distinct = members
+
+    def fit(self, batches: Iterable[torch.Tensor]) -> None:
+        sums = sum(torch.stack([x**0, x, x**2]).sum(1) for x in map(torch.Tensor.double, batches))
+        images, first, second = cast(torch.Tensor, sums)
+        self.mean.copy_(first / images)
+        self.scale.copy_((second / images - (first / images) ** 2 + VARIANCE_FLOOR).rsqrt())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (x - self.mean[: self.distinct]) * self.scale[: self.distinct]
+
+
 class HeadStack(nn.Module):
     def __init__(self, head: Head, members: int, channels: int, width: int, classes: int) -> None:
         super().__init__()
@@ -52,6 +74,7 @@ class HeadStack(nn.Module):
         self.layers = nn.ModuleList(_Linear(members, *pair) for pair in itertools.pairwise(widths))
         normalised: Sequence[int] = [channels, *head.hidden[:-1]] if head.batch_norm else []
         self.norms = nn.ModuleList(_BatchNorm(members, size) for size in normalised)
+        self.standardise = _Standardise(members, width) if head.pool == "stages" else None
 
     @torch.no_grad()
     def initialise(self, seed: int, fold: int) -> None:
@@ -64,6 +87,8 @@ class HeadStack(nn.Module):
     def forward(self, features: torch.Tensor, step: Step | None = None) -> torch.Tensor:
         """[images, features] to logits [images, members, classes]"""
         x, rate = features[:, None], self.settings.dropout
+        if self.standardise:
+            x = self.standardise(x)
         for index, layer in enumerate(self.layers):
             if index:
                 x = x.relu()

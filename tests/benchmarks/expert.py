@@ -4,7 +4,7 @@ One trial per configuration on reused actors, images decoded once, bf16 where th
 channels-last, fused optimizers, and frozen features computed once when nothing is augmented.
 It borrows only Ray's private start-up from the product.
 
-    python tests/benchmarks/expert.py SWEEP [training-key=VALUE ...]
+    python tests/benchmarks/expert.py SWEEP DATA [training-key=VALUE ...]
 """
 
 import copy
@@ -71,29 +71,51 @@ def embed_all(backbone, pixels):
     return torch.cat([embed(backbone, pixels[i : i + size]) for i in range(0, len(pixels), size)])
 
 
-def fit(config, backbone, inputs, labels, train, held, class_weights):
-    """`backbone` is None when `inputs` are already features."""
-    learns = config["trainable"] == "all"
-    augmentation = None if config["augmentation"] == "none" else config["augmentation"]
-    width = inputs.shape[1] if backbone is None else backbone.num_features
-    head = torch.nn.Linear(width, len(class_weights)).to(DEVICE)
-    parameters = [*head.parameters(), *(backbone.parameters() if learns else ())]
-    optimizer = make_optimizer(config["optimizer"], parameters, config["lr"])
+def learning_modules(backbone, trainable):
+    if trainable == "last_stage":  # of a ResNet
+        return [backbone.layer4]
+    return [backbone] if trainable == "all" else []
+
+
+def train(settings, backbone, head, inputs, labels, rows, focus):
+    """One phase. `backbone` is None when `inputs` are already features."""
+    augmentation = None if settings["augmentation"] == "none" else settings["augmentation"]
+    class_weights = torch.ones(head.out_features, device=DEVICE)
+    class_weights[focus] = settings["c"]
+    parameters = list(head.parameters())
     if backbone is not None:
-        backbone.train(learns).requires_grad_(learns)
-    for _ in range(config["epochs"]):
-        for rows in torch.from_numpy(np.random.permutation(train)).split(config["batch_size"]):
+        backbone.eval().requires_grad_(False)
+        for module in learning_modules(backbone, settings["trainable"]):
+            parameters += module.train().requires_grad_().parameters()
+    optimizer = make_optimizer(settings["optimizer"], parameters, settings["lr"])
+    for _ in range(settings["epochs"]):
+        for batch in torch.from_numpy(np.random.permutation(rows)).split(settings["batch_size"]):
             if backbone is None:
-                features = inputs[rows]
+                features = inputs[batch]
             else:
-                features = embed(backbone, inputs[rows.numpy()], augmentation)
-            loss = F.cross_entropy(head(features), labels[rows], class_weights, reduction="sum")
+                features = embed(backbone, inputs[batch.numpy()], augmentation)
+            loss = F.cross_entropy(head(features), labels[batch], class_weights, reduction="sum")
             optimizer.zero_grad()
-            (loss / len(rows)).backward()
+            (loss / len(batch)).backward()
             optimizer.step()
-    features = inputs[held] if backbone is None else embed_all(backbone, inputs[held])
+
+
+def is_fixed(settings):
+    return settings["trainable"] == "head" and settings["augmentation"] == "none"
+
+
+def fit(config, backbone, pixels, features, labels, rows, held, focus):
+    width = features.shape[1] if backbone is None else backbone.num_features
+    head = torch.nn.Linear(width, int(labels.max()) + 1).to(DEVICE)
+    settings = dict(config)
+    for changes in [{}, *config.get("then", ())]:
+        settings |= changes
+        features = features if is_fixed(settings) else None
+        given = (backbone, head, pixels) if features is None else (None, head, features)
+        train(settings, *given, labels, rows, focus)
+    features = embed_all(backbone, pixels[held]) if features is None else features[held]
     with torch.no_grad():
-        return head(features).softmax(1).nan_to_num(1 / len(class_weights)).cpu().numpy()
+        return head(features).softmax(1).nan_to_num(1 / head.out_features).cpu().numpy()
 
 
 def trial(config, backbones, pixels, features, labels, folds, focus):
@@ -102,27 +124,32 @@ def trial(config, backbones, pixels, features, labels, folds, focus):
     torch.manual_seed(0)
     np.random.seed(0)
     name = config["backbone"]
-    class_weights = torch.ones(labels.max() + 1, device=DEVICE)
-    class_weights[focus] = config["c"]
     targets = torch.tensor(labels, device=DEVICE)
-    inputs = torch.tensor(features[name], device=DEVICE) if features else pixels
+    fixed = torch.tensor(features[name], device=DEVICE) if features else None
     predicted, aucs = np.zeros_like(labels), []
-    for train, held in folds:
-        backbone = None if features else copy.deepcopy(backbones[name])
-        scores = fit(config, backbone, inputs, targets, train, held, class_weights)
+    for rows, held in folds:
+        backbone = backbones and copy.deepcopy(backbones[name])
+        scores = fit(config, backbone, pixels, fixed, targets, rows, held, focus)
         predicted[held] = scores.argmax(1)
         aucs.append(np.mean([roc_auc_score(labels[held] == k, s) for k, s in enumerate(scores.T)]))
     accuracy, kappa = np.mean(predicted == labels), cohen_kappa_score(labels, predicted)
     tune.report({"auc": np.mean(aucs), "accuracy": accuracy, "kappa": kappa})
 
 
-def main(sweep_file, *overrides):
+def space(settings):
+    from ray import tune
+
+    axes = {k: tune.grid_search(v) if isinstance(v, list) else v for k, v in settings.items()}
+    return axes | ({"then": list(map(space, settings["then"]))} if "then" in settings else {})
+
+
+def main(sweep_file, data, *overrides):
     sweep = yaml.safe_load(Path(sweep_file).read_text())
     settings = sweep["training"] | {
         key: yaml.safe_load(value) for key, value in (item.split("=") for item in overrides)
     }
     settings["lr"] = [float(lr) for lr in np.atleast_1d(settings["lr"])]
-    files = sorted((Path(sweep_file).parent / sweep["data"]["path"]).glob("*/*"))
+    files = sorted(Path(data).glob("*/*"))
     classes, labels = np.unique([file.parent.name for file in files], return_inverse=True)
     patients = [re.sub(r"^(\d{8})_\d{3}.*", r"\1", file.name) for file in files]
     splitter = StratifiedGroupKFold(sweep["validation"]["folds"], shuffle=True, random_state=0)
@@ -139,9 +166,10 @@ def main(sweep_file, *overrides):
         for name in np.atleast_1d(settings["backbone"])
     }
     features = {}
-    if settings["trainable"] == "head" and settings["augmentation"] == "none":
+    if is_fixed(settings):
         features = {name: embed_all(net, pixels).cpu().numpy() for name, net in backbones.items()}
-        backbones = pixels = None
+        if "then" not in settings:
+            backbones = pixels = None
 
     with private_ray() as scratch:
         import ray
@@ -152,10 +180,7 @@ def main(sweep_file, *overrides):
         trainable = tune.with_parameters(trial, **shared, labels=labels, folds=folds, focus=focus)
         results = tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": int(CUDA)}),
-            param_space={
-                key: tune.grid_search(value) if isinstance(value, list) else value
-                for key, value in settings.items()
-            },
+            param_space=space(settings),
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(storage_path=str(scratch / "tune"), verbose=0),
         ).fit()
@@ -163,7 +188,11 @@ def main(sweep_file, *overrides):
         ray.shutdown()
     assert not results.errors
     axes = [f"config/{key}" for key, value in settings.items() if isinstance(value, list)]
-    print(table[[*axes, "auc", "accuracy", "kappa"]].head(3).to_string(index=False))
+    print(
+        table[[*(axis for axis in axes if axis != "config/then"), "auc", "accuracy", "kappa"]]
+        .head(3)
+        .to_string(index=False)
+    )
 
 
 if __name__ == "__main__":

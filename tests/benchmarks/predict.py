@@ -23,13 +23,14 @@ from orchestrator.study.arrays import with_prefix
 
 @torch.inference_mode()
 def plain_loop(folder, files):
-    about = json.loads((folder / "model.json").read_text())
+    (about,) = json.loads((folder / "model.json").read_text())["members"]
     (backbone,), size = about["backbones"], about["preprocessing"]["image_size"]
     pixels = np.stack([Image.open(file).convert("L").resize((size, size)) for file in files])
     start, total = load_file(folder / backbone["file"]), 0
     images = (torch.tensor(pixels)[:, None] / 255 - start["mean"]) / start["std"]
-    for name in about["folds"]:
-        fold = with_prefix(load_file(folder / name), "branches.0.")
+    for number in about["folds"]:
+        tensors = load_file(folder / f"fold-{number}.safetensors")
+        fold = with_prefix(tensors, f"{about['config_id']}/branches.0.")
         net = timm.create_model(backbone["name"], num_classes=0).eval()
         net.load_state_dict(with_prefix(start, "net.") | with_prefix(fold, "backbone.net."))
         features = torch.cat([net(batch) for batch in images.split(32)])

@@ -67,7 +67,7 @@ def slots(gpus=64, seconds=15):
         packs = [Pack([], range(0), resources={"CPU": 1, "GPU": 1}) for _ in range(gpus * 8)]
         with environment(session.SETTINGS):
             tuning.run_packs(
-                ("", ""), packs, gpus, scratch, lambda _, o: spans.append(o["value"]), Sleeper
+                ("", ""), packs, gpus, scratch, lambda _, o: spans.append(o["value"]), trial=Sleeper
             )
         ray.shutdown()
     starts, ends, devices = map(np.array, zip(*spans, strict=True))

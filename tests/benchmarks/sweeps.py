@@ -1,6 +1,6 @@
 """Times whole commands, the expert's script and ours, on an otherwise idle machine.
 
-python tests/benchmarks/sweeps.py SWEEP... [--set training.lr=1e-3] [--only expert|ours]
+python tests/benchmarks/sweeps.py SWEEP... --data DATA [--set training.lr=1e-3] [--only expert|ours]
 """
 
 import argparse
@@ -40,6 +40,7 @@ def measure(command):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweeps", nargs="+")
+    parser.add_argument("--data", required=True, help="class folders")
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--only", choices=["expert", "ours"])
     parser.add_argument("--keep", help="a new folder to keep our study in")
@@ -47,9 +48,18 @@ def main():
     training = [s.removeprefix("training.") for s in options.set if s.startswith("training.")]
     for sweep in options.sweeps:
         with tempfile.TemporaryDirectory() as scratch:
-            ours = ["-m", "orchestrator", "run", sweep, "--out", options.keep or scratch]
+            ours = [
+                "-m",
+                "orchestrator",
+                "run",
+                sweep,
+                "--data",
+                options.data,
+                "--out",
+                options.keep or scratch,
+            ]
             commands = {
-                "expert": [Path(__file__).with_name("expert.py"), sweep, *training],
+                "expert": [Path(__file__).with_name("expert.py"), sweep, options.data, *training],
                 "ours": [*ours, *(f"--set={setting}" for setting in options.set)],
             }
             seconds = {}

@@ -18,7 +18,7 @@ import pytest
 import orchestrator
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
-from tests.benchmarks.soak import kill_and_resume
+from tests.benchmarks.soak import is_training, kill_and_resume, listens_for_signals
 from tests.support import (
     COMMAND,
     assert_same_predictions,
@@ -134,9 +134,8 @@ def test_bad_input_ends_in_one_clear_message(
 
 
 def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phantoms, tmp_path):
-    sweep = tiny_sweep(
-        phantoms, trainable="all", lr=[1e-3, 2e-3, 3e-3, 4e-3], epochs=4, optimizer="sgd"
-    )
+    rates = [1e-4 * step for step in range(1, 11)]
+    sweep = tiny_sweep(phantoms, trainable="all", lr=rates, epochs=4, optimizer="sgd")
     file, study = write_sweep(tmp_path, sweep), tmp_path / "study"
     with without_ray(), one_thread():
         undisturbed = orchestrator.run(sweep, tmp_path / "undisturbed")
@@ -148,15 +147,14 @@ def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phant
     assert (
         kill_and_resume(["run", file, "--out", study], study, signals, seed=0, early_share=0) == 2
     )
-    assert 2 <= len(results()) < 10
+    assert 2 <= len(results()) < 26
 
     def resume_and(harm):
         process = psutil.Popen([*COMMAND, "resume", study], stderr=subprocess.PIPE, text=True)
 
         def busy_worker():
             with contextlib.suppress(psutil.Error):
-                workers = process.children(recursive=True)
-                return next((w for w in workers if "".join(w.cmdline()).endswith(".train")), None)
+                return next(filter(is_training, process.children(recursive=True)), None)
 
         harm(wait_for(busy_worker))
         return process.communicate(timeout=240)[1], process.returncode
@@ -173,10 +171,49 @@ def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phant
     trainings = Counter(
         (r.config_id, r.fold) for r in Ledger(Store.open(study), "auc").all_trainings()
     )
-    assert list(trainings.values()) == [1] * 12
+    assert list(trainings.values()) == [1] * 30
     assert_same_predictions(
         probabilities(orchestrator.open_study(study)), probabilities(undisturbed), 0
     )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_the_first_imports_is_a_clean_stop(phantoms, tmp_path, number):
+    arguments = ["run", write_sweep(tmp_path, tiny_sweep(phantoms)), "--out", tmp_path / "study"]
+    process = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: listens_for_signals(process))
+    process.send_signal(number)
+    output = process.communicate(timeout=60)[1]
+    assert (process.returncode, output[:8], output.count("\n")) == (1, "Stopped.", 1), output
+
+
+def test_later_rounds_reuse_the_workers_and_light_packs_share_a_gpu(phantoms, tmp_path):
+    script = """
+import os, pathlib, sys, ray, orchestrator
+from orchestrator.execution import tuning
+from orchestrator.execution.privacy import private_ray
+
+class Watched(tuning.PackTrial):
+    def _train(self):
+        share = ray.get(self.config["task"].reference)[1].resources["GPU"]
+        with open(LOG, "a") as log:
+            print(os.getpid(), *ray.get_gpu_ids(), share, file=log)
+        return super()._train()
+
+LOG, real = os.path.abspath("packs"), tuning.run_packs
+tuning.run_packs = lambda *arguments: real(*arguments, trial=Watched)
+with private_ray() as scratch:
+    ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, _temp_dir=str(scratch))
+    orchestrator.run(sys.argv[1], "study")
+    ray.shutdown()
+"""
+    sweep = tiny_sweep(phantoms, lr={"low": 1e-4, "high": 1e-1, "log": True})
+    sweep["search"] = {"method": "tpe", "trials": 16, "batch": 4}
+    arguments = [sys.executable, "-c", script, write_sweep(tmp_path, sweep)]
+    subprocess.run(arguments, cwd=tmp_path, check=True, timeout=240)
+    packs = (tmp_path / "packs").read_text().splitlines()
+    assert len(packs) == 4 * 3 and all(pack.endswith(" 0 0.25") for pack in packs)
+    assert len(set(packs)) <= 2  # a process for each slot, in all four rounds
 
 
 def test_the_demo(tmp_path):
@@ -196,7 +233,7 @@ def test_an_out_of_memory_kill_costs_an_attempt_and_not_the_sweep(phantoms, tmp_
     """Ray's own memory monitor does the killing, at a limit just above what is in use."""
     script = """
 import os, sys, time, pathlib, numpy, psutil
-from orchestrator import cli
+from orchestrator.__main__ import main
 from orchestrator.execution import tuning
 
 class Greedy(tuning.PackTrial):
@@ -208,8 +245,8 @@ class Greedy(tuning.PackTrial):
         return super()._train()
 
 MARK, real = os.path.abspath("mark"), tuning.run_packs
-tuning.run_packs = lambda *arguments: real(*arguments, Greedy)
-cli.main()
+tuning.run_packs = lambda *arguments: real(*arguments, trial=Greedy)
+main()
 """
     memory = psutil.virtual_memory()
     if memory.available < 10e9:

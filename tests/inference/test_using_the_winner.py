@@ -26,21 +26,29 @@ KINDS = {
     },
     "fine-tuned": {"trainable": "last_stage", "then": [{"trainable": "head", "image_size": 48}]},
     "fused": {"backbone": FUSED, "then": [{"trainable": "all", "epochs": 1}]},
+    "stages": {
+        "head": {"pool": "stages"},
+        "backbone": FUSED,
+        "then": [{"trainable": "last_stage"}],
+    },
+    "ensemble": {"head": {"pool": ["avg", "stages"]}, "image_size": [32, 48], "trainable": [0, 2]},
 }
 
 
 def pixels_of(model, files):
-    return np.concatenate(
-        [array for batch in model.read(list(map(str, files))) for array in batch.pixels.values()]
-    )
+    (batch,) = model.read(list(map(str, files)))
+    return batch.pixels
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_exported_model_reproduces_the_study_and_explains_itself(kind, phantoms, tmp_path, here):
     sweep = tiny_sweep(phantoms, **KINDS[kind]) | {"validation": {"folds": 2, "test": 0.2}}
+    sweep["search"] = {"ensemble": kind == "ensemble"}
     report = orchestrator.run(sweep, tmp_path / "study")
-    stored, sealed = report.predictions, probabilities(report, split="test").droplevel(0)
-    orchestrator.export(tmp_path / "study", tmp_path / "model")
+    (name,) = set(report.table("ensembles").config_id) or report.leaderboard.config_id
+    stored = report.predictions[report.predictions.config_id == name]
+    sealed = probabilities(report, name, "test").droplevel(0)
+    orchestrator.export(tmp_path / "study", tmp_path / "model", config=name)
     shutil.rmtree(tmp_path / "study")
     model = open_model(tmp_path / "model")
     for fold, rows in stored[stored.split == "validation"].groupby("fold"):
@@ -159,8 +167,9 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
         for n, v in json.loads((unseen / "lesions.json").read_text()).items()
         if "pneumonia" in n
     }
-    images = model.images(pixels_of(model, [unseen / name for name in lesions]))
-    heat = grad_cam(model.classifiers, images, np.ones(len(images), int))
+    (member,) = model.members
+    images = member.images(pixels_of(model, [unseen / name for name in lesions])[224])
+    heat = grad_cam(member.classifiers, images, np.ones(len(images), int), 224)
     y, x = np.divmod(heat.reshape(len(heat), -1).argmax(1), 224)
     places = pd.DataFrame(lesions.values())
     # The map has 7 cells a side, so the peak's cell must touch the lesion, as one in ten would.
@@ -168,7 +177,7 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
         np.hypot(x / 224 - places.x, y / 224 - places.y) < places.radius + 2**0.5 / 14
     ).mean() >= 0.8
 
-    branch = model.classifiers[0].parts[0]
+    branch = member.classifiers[0].parts[0]
 
     class Plain(torch.nn.Module):
         def __init__(self):

@@ -45,14 +45,28 @@ def plain_fit(folder, images, row, weights):
     net = timm.create_model("test_resnet", checkpoint_path=weights)
     net.reset_classifier(0)
     mean, std = (torch.tensor(net.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
-    head = torch.nn.Linear(net.num_features, 3)
+
+    def pooled(x):
+        if "stages" not in row.head:
+            return net((x - mean) / std)
+        maps = net.forward_intermediates((x - mean) / std, intermediates_only=True)
+        return torch.cat([one.mean((2, 3)) for one in maps], 1)
+
+    with torch.no_grad():
+        net.eval()
+        plain = pooled(pixels[train])
+    centre, spread, width = 0, 1, plain.shape[1]
+    if "stages" in row.head:
+        centre, spread = plain.mean(0), (plain.var(0, correction=0) + 1e-5).sqrt()
+    head = torch.nn.Linear(width, 3)
     head.load_state_dict(
-        {"weight": draws.initial_weights(0, FOLD, 0, 3, net.num_features), "bias": torch.zeros(3)}
+        {"weight": draws.initial_weights(0, FOLD, 0, 3, width), "bias": torch.zeros(3)}
     )
-    learns = row.trainable == "all"
-    parameters = [*head.parameters(), *(net.parameters() if learns else ())]
+    learning = {"head": head, "last_stage": net.layer4, "all": net}[row.trainable]
+    parameters = list(dict.fromkeys([*head.parameters(), *learning.parameters()]))
     optimizer = OPTIMIZERS[row.optimizer](parameters, lr=row.lr, weight_decay=row.weight_decay)
-    net.train(learns).requires_grad_(learns)
+    net.requires_grad_(False)
+    learning.train("stages" not in row.head).requires_grad_(True)
     share = torch.tensor(np.bincount(labels[train]) / len(train), dtype=torch.float32)
     c = torch.tensor([row.c if "covid" in name else 1 for name in classes], dtype=torch.float32)
     for epoch in range(row.epochs):
@@ -68,7 +82,7 @@ def plain_fit(folder, images, row, weights):
             x = functional.grid_sample(
                 pixels[rows], grid, padding_mode="border", align_corners=False
             )
-            logits, y = head(net((x - mean) / std)), torch.tensor(labels[rows])
+            logits, y = head((pooled(x) - centre) / spread), torch.tensor(labels[rows])
             if row.loss == "cross_entropy":
                 loss = functional.cross_entropy(logits, y, weight=c, reduction="sum")
             else:
@@ -78,7 +92,8 @@ def plain_fit(folder, images, row, weights):
             (loss / len(rows)).backward()
             optimizer.step()
     with torch.no_grad():
-        logits = head(net.eval()((pixels[held] - mean) / std))
+        net.eval()
+        logits = head((pooled(pixels[held]) - centre) / spread)
     scores = logits.exp() if row.loss == "cross_entropy" else logits.sigmoid()
     return (scores / scores.sum(1, keepdim=True)).numpy()
 
@@ -111,6 +126,29 @@ def test_full_fine_tuning(phantoms, weights, tmp_path, here):
     sweep = tiny_sweep(phantoms, pretrained=weights, augmentation=AUGMENTATION, trainable="all")
     sweep["training"] |= {"optimizer": "sgd", "lr": 1e-4, "epochs": 1, "batch_size": 32}
     compare(sweep, phantoms, weights, tmp_path)
+
+
+def test_all_stages_and_a_last_stage_on_shared_early_stages(phantoms, weights, tmp_path, here):
+    sweep = tiny_sweep(phantoms, pretrained=weights, augmentation=AUGMENTATION, optimizer="sgd")
+    sweep["training"] |= {"trainable": ["head", "last_stage"], "head": {"pool": ["avg", "stages"]}}
+    sweep["training"] |= {"lr": [1e-5, 1e-4], "epochs": 1, "batch_size": 32}
+    compare(sweep, phantoms, weights, tmp_path)
+    assert {(p.phase.trainable, p.views[0].cut) for p in here} == {
+        ("head", None),
+        ("last_stage", 3),
+    }
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "test_efficientnet", "test_convnext"])
+def test_sharing_early_stages_changes_nothing(phantoms, tmp_path, here, backbone):
+    sweep = tiny_sweep(phantoms, backbone=backbone, trainable="last_stage", optimizer="sgd")
+    sweep["training"] |= {"lr": 1e-4, "epochs": 1, "then": [{"trainable": 1, "epochs": 2}]}
+    shared = orchestrator.run(sweep, tmp_path / "shared", overrides=["validation.folds=1"])
+    own = orchestrator.run(
+        sweep, tmp_path / "own", overrides=["validation.folds=1", "resources.cache_gb=0"]
+    )
+    assert [bool(pack.views) for pack in here] == [True, True, False, False]
+    assert_same_predictions(probabilities(shared), probabilities(own))
 
 
 HEADS = ["linear", {"pool": "flatten", "hidden": [16, 8], "batch_norm": True, "dropout": 0.3}]

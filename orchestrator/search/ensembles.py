@@ -1,0 +1,45 @@
+"""Chooses, fold by fold, the few configurations that do best when averaged."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from orchestrator.stats.metrics import Fold, Scores
+from orchestrator.study.ledger import Ledger, merit
+from orchestrator.text import short_hash
+
+FEWEST_MEMBERS, MOST_MEMBERS = 2, 5
+
+
+def complementary(folds: Sequence[Fold], metric: str) -> list[int]:
+    """Forward selection (Caruana et al., 2004): the best model, then whichever adds most."""
+    chosen: list[int] = []
+    left, reached = set(range(len(folds[0].probabilities))), -np.inf
+    while left and len(chosen) < MOST_MEMBERS:
+        sums = (fold.probabilities + fold.probabilities[chosen].sum(0) for fold in folds)
+        means = (total / (len(chosen) + 1) for total in sums)
+        scores = Scores([Fold(f.labels, mean) for f, mean in zip(folds, means, strict=True)])
+        # Metrics that count images often tie.
+        merits, brier = scores.overall(metric)[:, 0], scores.brier()[:, 0]
+        best = max(sorted(left), key=lambda i: (merit(merits[i], metric), -brier[i]))
+        if len(chosen) >= FEWEST_MEMBERS and merit(merits[best], metric) <= reached:
+            break
+        chosen.append(best)
+        left.remove(best)
+        reached = merit(merits[best], metric)
+    return chosen
+
+
+def add_ensemble(ledger: Ledger) -> bool:
+    """Stores the ensemble of all that is complete. Returns whether there is enough for one."""
+    names = sorted(name for name in ledger.settings if ledger.state(name) == "complete")
+    if len(names) < FEWEST_MEMBERS:
+        return False
+    folds = list(ledger.scores(names, range(ledger.folds.count)).folds)
+    members = [
+        sorted(names[i] for i in complementary(folds[:fold] + folds[fold + 1 :], ledger.metric))
+        for fold in range(len(folds))
+    ]
+    if (name := f"ensemble-{short_hash(members)[:6]}") not in ledger.ensembles:
+        ledger.record("ensembles", {"id": name, "members": members})
+    return True
