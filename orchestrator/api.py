@@ -7,7 +7,7 @@ anything heavy has loaded.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from orchestrator.reporting.reader import Report
     from orchestrator.study.status import Status
     from orchestrator.study.store import Store
+    from orchestrator.sweep.overrides import Overrides, PathLike
     from orchestrator.sweep.schema import Sweep
 
-PathLike = str | os.PathLike[str]
-SweepLike = PathLike | Mapping[str, Any]
-Overrides = Iterable[str] | Mapping[str, Any]
+    SweepLike = PathLike | Mapping[str, Any]
+
 SILENT = Observer()
 
 
@@ -39,7 +39,7 @@ def _many(value: Any) -> list[Any]:
 def _list(sweep: Sweep) -> Listing:
     from orchestrator.data.dataset import check_listing
     from orchestrator.data.listing import list_images
-    from orchestrator.reporting.effects import subgroup_column
+    from orchestrator.reporting.subgroups import subgroup_column
 
     listing = list_images(sweep.data, sweep.base)
     check_listing(listing, sweep.data, sweep.validation)
@@ -127,7 +127,8 @@ def resume(
     """The same as `run`, from the sweep stored in the study."""
     from orchestrator.study.runs import clear_stop
     from orchestrator.study.store import Store
-    from orchestrator.sweep.load import apply_overrides, check_sweep
+    from orchestrator.sweep.load import check_sweep
+    from orchestrator.sweep.overrides import apply_overrides
     from orchestrator.sweep.schema import Sweep
 
     store = Store.open(study)

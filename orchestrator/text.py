@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import charset_normalizer
 
@@ -27,6 +27,10 @@ def spreadsheet_text(value: str) -> str:
 def short_hash(value: object) -> str:
     """A key for any JSON value. Stored ids depend on it, so it must never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def left_out(reasons: Mapping[str, int], where: str = "") -> list[str]:
+    return [f"Left out {count(n, 'file')}{where}: {reason}." for reason, n in reasons.items()]
 
 
 def count(number: int, noun: str) -> str:

@@ -1,5 +1,10 @@
 import os
 import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +72,19 @@ def storage(request, tmp_path):
         return request.getfixturevalue("bucket") / tmp_path.name
     (tmp_path / "storage").mkdir()
     return Location.of(tmp_path / "storage")
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The command from a wheel, in an environment that borrows only this one's dependencies."""
+    folder = tmp_path_factory.mktemp("wheel")
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    build = ["wheel", "--no-deps", "--no-build-isolation", Path(__file__).parent.parent]
+    subprocess.run([*pip, *build, "--wheel-dir", folder], check=True)
+    venv.create(folder / "env")
+    install = ["install", "--no-deps", "--no-index", *folder.glob("*.whl")]
+    subprocess.run([*pip, "--python", folder / "env/bin/python", *install], check=True)
+    # A folder added this way has its own .pth files ignored, and so the checkout stays out.
+    (packages,) = folder.glob("env/lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return [folder / "env/bin/orchestrator"]

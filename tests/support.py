@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import math
 import os
 import shutil
 import socket
@@ -15,8 +16,11 @@ import pytest
 import torch
 import yaml
 
+import orchestrator
 from orchestrator import Observer
 from orchestrator.search.placement import Node
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.store import Store
 
 COMMAND = [sys.executable, "-m", "orchestrator"]
 
@@ -37,14 +41,14 @@ def write_sweep(folder, sweep):
     return file
 
 
-def command(*arguments, env=None, **options):
-    arguments, env = [*COMMAND, *map(str, arguments)], os.environ | (env or {})
+def command(*arguments, env=None, program=COMMAND, **options):
+    arguments, env = [*program, *map(str, arguments)], os.environ | (env or {})
     return subprocess.run(
-        arguments, capture_output=True, text=True, timeout=300, env=env, **options
+        arguments, capture_output=True, text=True, timeout=900, env=env, **options
     )
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -123,6 +127,15 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+def epochs_lasting(seconds, sweep, folder):
+    """For fits that a test can interrupt, however fast the machine is."""
+    probe = ["training.lr=1e-5", "training.epochs=2"]
+    with without_ray(), one_thread():
+        history = orchestrator.run(sweep, folder / "probe", overrides=probe).history
+    fits = Ledger(Store.open(folder / "probe"), "auc").all_trainings()
+    return math.ceil(seconds * history.epoch.max() / min(f.measured["train_seconds"] for f in fits))
 
 
 def free_port():

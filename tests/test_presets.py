@@ -10,6 +10,7 @@ SMALL = [
     "training.epochs=1",
 ]
 SHRUNK = {
+    "auto": (0, []),
     "five-axis": (180, []),
     "demo": (48, []),
     "gradcam-transfer": (

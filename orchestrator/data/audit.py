@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.classes import label_codes
 from orchestrator.data.dataset import Dataset, thumbnails
 from orchestrator.data.folds import TRAIN_ONLY
 from orchestrator.data.listing import COLUMN
@@ -70,7 +71,7 @@ def copies(images: pd.DataFrame) -> pd.DataFrame:
 def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
     """Counts and scores only, so that it can be shown without naming anyone."""
     images, classes = dataset.images, dataset.info["classes"]
-    labels = pd.Categorical(images.label, classes).codes.astype(np.int64)
+    labels = label_codes(images.label, classes)
     shortcuts = []
     for name, clue in _clues(images, facts).items():
         scores = _shortcut(name, clue, labels, images.fold.to_numpy())

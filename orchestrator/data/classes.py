@@ -4,11 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
+import numpy as np
+import pandas as pd
+
 from orchestrator.data.records import Record
 from orchestrator.errors import InputError, bullets, suggest
 
 MAX_CLASSES = 50
 UNWANTED = "label not in data.classes"
+UNCERTAIN_REASON = "a chosen label is marked uncertain"
 
 Selection = Mapping[str, Sequence[str]]
 
@@ -51,7 +55,7 @@ def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: s
             several.append(f"{record.image}: {', '.join(sorted(chosen))}")
             record.excluded = "belongs to more than one class"
         elif doubted:
-            record.excluded = "a chosen label is marked uncertain"
+            record.excluded = UNCERTAIN_REASON
         elif not chosen:
             unwanted = ", ".join(sorted(record.labels))
             record.excluded = f"{UNWANTED}: {unwanted}" if unwanted else "no label"
@@ -61,6 +65,10 @@ def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: s
             "These images belong to more than one class. Mend their labels, choose fewer in "
             f"data.classes, or leave them out with data.ambiguous: skip.{bullets(several)}"
         )
+
+
+def label_codes(labels: pd.Series, classes: Sequence[str]) -> np.ndarray:
+    return pd.Categorical(labels, classes).codes.astype(np.int64)
 
 
 def check_classes(counts: Mapping[str, int]) -> None:

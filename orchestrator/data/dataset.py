@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.data.classes import check_classes, choose_focus
+from orchestrator.data.classes import check_classes, choose_focus, label_codes
 from orchestrator.data.duplicates import connect, copy_pairs, equal_pairs, signatures
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY, check_patients, split_groups
-from orchestrator.data.listing import Listing
+from orchestrator.data.listing import COLUMN, Listing
+from orchestrator.data.patients import PLACEHOLDER, person
 from orchestrator.data.records import SPLITS
 from orchestrator.data.scan import THUMBNAIL
 from orchestrator.errors import InputError, bullets
 from orchestrator.sweep.schema import Data, Validation
 from orchestrator.text import count
 
+MOST_FILMS_OF_A_PATIENT = 50
 CROSSES_SPLIT = "its patient or a copy of it is also held out by the given split"
 
 
@@ -40,6 +42,17 @@ def refuse_unreadable(names: pd.Series, problems: pd.Series, mend: str) -> None:
         )
 
 
+def _header_patients(ids: pd.Series, sources: pd.Series | None) -> pd.Series:
+    """Anonymisers write a placeholder, or one id into all the files that they see."""
+    anonymised = ids.str.fullmatch(PLACEHOLDER.pattern, case=False)
+    anonymised |= ids.nunique() == 1 and ids.count() > 1
+    if sources is not None:
+        by_source = ids.groupby(sources.fillna(""))
+        too_many = by_source.transform("count") > MOST_FILMS_OF_A_PATIENT
+        anonymised |= too_many & (by_source.transform("nunique") == 1)
+    return ids.mask(anonymised)
+
+
 def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
     """The listing with what decoding showed. Unreadable images stop here, unless skipped."""
     images = listing.images.drop(columns="file")
@@ -47,9 +60,7 @@ def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
         mend = "Replace or remove them, or set data.unreadable: skip."
         refuse_unreadable(images.image, facts.problem, mend)
     images = images.join(facts[["digest", "file_digest", "width", "height", "encoding"]])
-    header = facts.header_patient.astype(str)
-    anonymised = header.nunique() == 1 and header.count() > 1
-    header = header.mask(header.notna() & anonymised)
+    header = _header_patients(facts.header_patient.astype(str), images.get(f"{COLUMN}source"))
     stated = images.named_patient.mask(images.pop("patient_guessed"))
     images["patient"] = stated.fillna(header).fillna(images.named_patient)
     images["excluded"] = ("unreadable: " + facts.problem.astype(str)).where(facts.problem.notna())
@@ -70,11 +81,18 @@ def find_copies(images: pd.DataFrame) -> np.ndarray:
     return connect(len(images), [*identical, *copy_pairs(signature, images.patient.tolist())])
 
 
-def group(images: pd.DataFrame) -> None:
+def group(images: pd.DataFrame, *, pooled: bool = True) -> None:
+    """Where splits are `pooled`, an id that counts within one split is taken as one patient."""
+    people = images.patient.map(person, na_action="ignore").astype(str)
+    if pooled:
+        people = people.str.replace(f"^({'|'.join(SPLITS)})/", "", regex=True)
     images["copy_of"] = find_copies(images)
-    images["group"] = connect(
-        len(images), [*equal_pairs(images.patient), *enumerate(images.copy_of)]
-    )
+    images["group"] = connect(len(images), [*equal_pairs(people), *enumerate(images.copy_of)])
+
+
+def _validation_is_given(images: pd.DataFrame, validation: Validation) -> bool:
+    wanted = validation.test == "given" and validation.folds == 1
+    return wanted and bool((images.given_split == "validation").any())
 
 
 def _hold_out_given(images: pd.DataFrame, places: np.ndarray, split: str, place: int) -> None:
@@ -91,7 +109,7 @@ def _hold_out_given(images: pd.DataFrame, places: np.ndarray, split: str, place:
 
 
 def _places(images: pd.DataFrame, classes: list[str], validation: Validation) -> np.ndarray:
-    labels = pd.Categorical(images.label, classes).codes.astype(np.int64)
+    labels = label_codes(images.label, classes)
     groups = images.group.to_numpy()
     places = np.where(images.excluded.isna(), TRAIN_ONLY, EXCLUDED)
 
@@ -107,7 +125,7 @@ def _places(images: pd.DataFrame, classes: list[str], validation: Validation) ->
         places[rows] = np.array(among)[parts]
 
     if validation.test == "given":
-        if unknown := set(images.given_split.dropna()) - set(SPLITS.values()):
+        if unknown := set(images.given_split.dropna()) - set(SPLITS):
             raise InputError(
                 f"The data has the split '{min(unknown)}'. Call it train, val or test, "
                 "or leave it out with data.where."
@@ -117,8 +135,13 @@ def _places(images: pd.DataFrame, classes: list[str], validation: Validation) ->
         share_out([1 - validation.test, validation.test], [TRAIN_ONLY, TEST], 0)
     if validation.folds > 1:
         share_out([1.0] * validation.folds, list(range(validation.folds)), 1)
-    elif validation.test == "given" and (images.given_split == "validation").any():
+    elif _validation_is_given(images, validation):
         _hold_out_given(images, places, "validation", 0)
+        if lacking := set(classes) - set(images.label[places == 0]):
+            raise InputError(
+                f"The data's validation split has no image of '{min(lacking)}', so nothing could "
+                "be ranked on it. Add some, or set validation.folds to 2 or more."
+            )
         check_patients(classes, labels[places == TRAIN_ONLY], groups[places == TRAIN_ONLY], 1)
     else:
         share_out([1 - validation.share, validation.share], [TRAIN_ONLY, 0], 1)
@@ -129,7 +152,7 @@ def check_listing(listing: Listing, data: Data, validation: Validation) -> str:
     """Refuses what names alone show to be unusable. Returns the focus class."""
     counts = listing.images.label.value_counts().sort_index().to_dict()
     check_classes(counts)
-    labels = pd.Categorical(listing.images.label, list(counts)).codes
+    labels = label_codes(listing.images.label, list(counts))
     groups = connect(len(labels), equal_pairs(listing.images.named_patient))
     check_patients(list(counts), labels, groups, max(2, validation.folds))
     return choose_focus(counts, data.focus)
@@ -141,16 +164,14 @@ def build_dataset(
     focus = check_listing(listing, data, validation)
     images = identify(listing, facts, data)
     classes = sorted(set(images.label))
-    group(images)
+    group(images, pooled=validation.test != "given")
     images["fold"] = _places(images, classes, validation)
     info = {
         "classes": classes,
         "focus": focus,
         "channels": 3 if facts.colour.mean() > 0.5 else 1,
         "validation": validation.model_dump(),
-        "given_validation": validation.test == "given"
-        and validation.folds == 1
-        and bool((images.given_split == "validation").any()),
+        "given_validation": _validation_is_given(images, validation),
         "synthetic": listing.synthetic,
         "images": len(images),
         "key": listing.key,

@@ -12,6 +12,7 @@ MAX_BYTES = 1_000_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF")
 EXTENSIONS = {"png", "jpg", "jpeg", "jfif", "tif", "tiff", "bmp", "jp2", "webp", "gif"}
 EXTENSIONS |= {"dcm", "dicom", "ima"}
+FIRST_DICOM_GROUPS = (b"\x02\x00", b"\x08\x00")  # how a file without the preamble starts
 TOO_LARGE = f"it has over {MAX_PIXELS // 10**6} million pixels"
 
 # Both libraries warn of odd tags, which real radiographs often have and which change no pixel.
@@ -37,6 +38,8 @@ def _to_unit(values: np.ndarray) -> np.ndarray:
         return (values.astype(np.float32) - low) / max(high - low, 1e-9)
     if values.dtype.kind == "f" and high <= 1:
         return values
+    if high > 255 and not (values[::16] % 257).any():  # 8 bits that were widened to 16
+        return values / np.float32(65_535)
     return values / np.float32(next(2**n - 1 for n in (8, 10, 12, 14, 16) if high < 2**n))
 
 
@@ -44,15 +47,23 @@ def _from_unit(values: np.ndarray) -> Image.Image:
     return Image.fromarray(np.rint(np.clip(values, 0, 1) * 255).astype(np.uint8))
 
 
-def _window(values: np.ndarray, file: Any) -> np.ndarray:
-    from pydicom.pixels import apply_voi_lut
+def _window(stored: np.ndarray, file: Any) -> np.ndarray:
+    from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
+    slope, has_table = file.get("RescaleSlope"), file.get("ModalityLUTSequence")
+    rescaled = has_table or None not in (slope, file.get("RescaleIntercept"))
+    values = apply_modality_lut(stored, file) if rescaled else stored
     if file.get("VOILUTSequence"):
         return apply_voi_lut(values.astype(int), file) / (
             2 ** file.VOILUTSequence[0].LUTDescriptor[2] - 1
         )
     if file.get("WindowCenter") is None or not file.get("WindowWidth"):
-        return _to_unit(values)
+        if has_table or file.PixelRepresentation:
+            return _to_unit(values)
+        # Without a window, a rescale moves black and white along with the rest. Files that claim
+        # all 16 bits often use fewer.
+        unit = stored / (2**file.BitsStored - 1) if file.BitsStored < 16 else _to_unit(stored)
+        return 1 - unit if (slope or 1) < 0 else unit
     centre, width = (float(np.ravel(file.get(key))[0]) for key in ("WindowCenter", "WindowWidth"))
     if file.get("VOILUTFunction") == "SIGMOID":
         return (1 + np.tanh(2 * (values - centre) / width)) / 2
@@ -61,19 +72,27 @@ def _window(values: np.ndarray, file: Any) -> np.ndarray:
 
 def _dicom(content: bytes) -> Decoded:
     import pydicom
-    from pydicom.pixels import apply_color_lut, apply_modality_lut
+    from pydicom.pixels import apply_color_lut
 
-    file = pydicom.dcmread(io.BytesIO(content))
+    file = pydicom.dcmread(io.BytesIO(content), force=True)
+    syntax = file.file_meta.setdefault(
+        "TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian
+    ).value
     if "Rows" not in file:
         raise UnreadableImageError("it is a DICOM file without an image")
     if int(file.get("NumberOfFrames") or 1) > 1:
         raise UnreadableImageError("it holds several frames")
     if file.Rows * file.Columns > MAX_PIXELS:
         raise UnreadableImageError(TOO_LARGE)
-    values = file.pixel_array
+    try:
+        values = file.pixel_array
+    except RuntimeError:
+        raise UnreadableImageError(
+            f"its pixels ({syntax.name}) are damaged, or need `pip install 'pylibjpeg[all]'`"
+        ) from None
     if file.PhotometricInterpretation == "PALETTE COLOR":
         values = apply_color_lut(values, file)
-    unit = _to_unit(values) if values.ndim == 3 else _window(apply_modality_lut(values, file), file)
+    unit = _to_unit(values) if values.ndim == 3 else _window(values, file)
     if file.PhotometricInterpretation == "MONOCHROME1":
         unit = 1 - unit
     encoding = f"DICOM {file.PhotometricInterpretation} {file.BitsStored}"
@@ -97,7 +116,8 @@ def _picture(content: bytes) -> Decoded:
 
 def decode(content: bytes) -> Decoded:
     try:
-        decoded = _dicom(content) if content[128:132] == b"DICM" else _picture(content)
+        is_dicom = content[128:132] == b"DICM" or content.startswith(FIRST_DICOM_GROUPS)
+        decoded = _dicom(content) if is_dicom else _picture(content)
     except UnidentifiedImageError:
         raise UnreadableImageError("it is not an image" if content else "it is empty") from None
     except Image.DecompressionBombError:

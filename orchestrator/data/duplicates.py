@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from orchestrator.data.scan import THUMBNAIL
 
@@ -31,21 +32,29 @@ def signatures(thumbnails: np.ndarray) -> np.ndarray:
     return np.concatenate(parts).astype(np.int8)
 
 
-def _similar_within(rows: np.ndarray, unit: np.ndarray) -> Iterable[tuple[int, int]]:
-    """Each image with the first earlier one that it resembles, which is enough to join them."""
-    vectors = unit[rows]
+def _similar_within(
+    rows: np.ndarray, unit: np.ndarray, people: np.ndarray
+) -> Iterable[tuple[int, int]]:
+    """Each image with the first earlier one that it is a copy of, which is enough to join them."""
+    vectors, who = unit[rows], people[rows]
     for start in range(0, len(rows), BLOCK):
-        similar = np.tril(vectors[start : start + BLOCK] @ vectors.T > SIMILARITY, start - 1)
-        later = np.flatnonzero(similar.any(1))
-        yield from zip(rows[similar[later].argmax(1)], rows[start + later], strict=True)
+        cosine = vectors[start : start + BLOCK] @ vectors.T
+        later = np.flatnonzero(np.tril(cosine > SIMILARITY, start - 1).any(1))
+        own = who[start + later, None]
+        strangers = (own != who) & (own >= 0) & (who >= 0)
+        similar = cosine[later] > np.where(strangers, SIMILARITY_ACROSS_PATIENTS, SIMILARITY)
+        similar &= np.arange(len(rows)) < start + later[:, None]
+        found = similar.any(1)
+        yield from zip(rows[similar[found].argmax(1)], rows[start + later[found]], strict=True)
 
 
-def similar_pairs(signature: np.ndarray) -> set[tuple[int, int]]:
+def copy_pairs(signature: np.ndarray, patients: Sequence[object]) -> set[tuple[int, int]]:
     """Random hyperplanes sort large sets into buckets, so that time grows with the images."""
+    people = pd.factorize(pd.Series(patients, dtype=object))[0]  # -1 where unknown
     unit = signature.astype(np.float32)
     unit /= np.linalg.norm(unit, axis=1, keepdims=True) + 1e-6
     if len(unit) <= 2 * BLOCK:
-        return set(_similar_within(np.arange(len(unit)), unit))
+        return set(_similar_within(np.arange(len(unit)), unit, people))
     bits = math.ceil(math.log2(len(unit) / BUCKET))
     random, pairs = np.random.default_rng(0), set[tuple[int, int]]()
     for _ in range(TABLES):
@@ -53,19 +62,8 @@ def similar_pairs(signature: np.ndarray) -> set[tuple[int, int]]:
         keys = (sides > np.median(sides, axis=0)) @ (1 << np.arange(bits))
         order = np.argsort(keys, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            pairs.update(_similar_within(rows, unit))
+            pairs.update(_similar_within(rows, unit, people))
     return pairs
-
-
-def copy_pairs(signature: np.ndarray, patients: Sequence[object]) -> list[tuple[int, int]]:
-    def are_copies(one: int, other: int) -> bool:
-        known = {
-            patient for patient in (patients[one], patients[other]) if isinstance(patient, str)
-        }
-        a, b = signature[[one, other]].astype(float)
-        return len(known) < 2 or a @ b > SIMILARITY_ACROSS_PATIENTS * np.sqrt((a @ a) * (b @ b))
-
-    return [pair for pair in similar_pairs(signature) if are_copies(*pair)]
 
 
 def equal_pairs(values: Iterable[Hashable]) -> list[tuple[int, int]]:

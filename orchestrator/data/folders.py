@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections import Counter, defaultdict
 
 from orchestrator.data.decode import EXTENSIONS
-from orchestrator.data.records import SPLITS, Record
+from orchestrator.data.records import Record, split_named
 from orchestrator.storage import Location
 
 NOT_CLASSES = {"images", "image", "img", "imgs"}
@@ -19,7 +20,8 @@ def reason_to_skip(name: str) -> str | None:
     extension = re.search(r"\.([a-z][a-z0-9]*)$", base)
     if base in NOT_IMAGES or (extension and extension[1] not in EXTENSIONS):
         return "not an image file"
-    return "segmentation mask" if any(f.endswith(("mask", "masks")) for f in folders) else None
+    is_mask = any(f.endswith(("mask", "masks")) for f in folders) or re.search(r"[_-]mask\.", base)
+    return "segmentation mask" if is_mask else None
 
 
 def find_files(root: Location) -> list[Record]:
@@ -31,14 +33,27 @@ def find_files(root: Location) -> list[Record]:
 
 def _drop_nested_copies(records: list[Record]) -> None:
     """An archive that holds itself again, as in a/train/x.png and a/a/train/x.png."""
-    entries = {record.image: record.entry for record in records}
+    sizes = {record.image: record.entry and record.entry.size for record in records}
+    inside: dict[str, list[Record]] = defaultdict(list)
+    copied: Counter[str] = Counter()
     for record in records:
         parts = record.image.split("/")
-        depth = next((i for i, part in enumerate(parts[:-1]) if part.casefold() in SPLITS), 0)
-        if depth and len(parts) > depth + 2:
-            outer = entries.get("/".join(parts[: depth - 1] + parts[depth:]))
-            if outer and record.entry and outer.size == record.entry.size:
-                record.excluded = "second copy of the data set, nested in the first"
+        for depth in range(len(parts) - 2):
+            if not split_named(parts[depth]):
+                inside[folder := "/".join(parts[: depth + 1])].append(record)
+                outer = "/".join(parts[:depth] + parts[depth + 1 :])
+                copied[folder] += sizes.get(outer, -1) == sizes[record.image]
+    for folder, some in inside.items():
+        for record in some if copied[folder] == len(some) else ():
+            record.excluded = "second copy of the data set, nested in the first"
+
+
+def _wrappers(paths: list[list[str]]) -> int:
+    """How many folders only wrap the classes, as an unzipped download's do."""
+    common = len(os.path.commonprefix([path for path in paths if path]))  # noqa: RUF071
+    if len({path[common] for path in paths if path[common:]}) > 1:
+        return common
+    return max(0, common - 1)
 
 
 def read_folders(root: Location) -> list[Record]:
@@ -48,10 +63,9 @@ def read_folders(root: Location) -> list[Record]:
     paths = []
     for record in images:
         folders = record.image.split("/")[:-1]
-        record.split = next((SPLITS[f.casefold()] for f in folders if f.casefold() in SPLITS), None)
-        paths.append([f for f in folders if f.casefold() not in SPLITS.keys() | NOT_CLASSES])
-    # Folders that hold everything only wrap the classes, as an unzipped download's do.
-    wrappers = len(os.path.commonprefix([path[:-1] for path in paths if path]))  # noqa: RUF071
+        record.split = next(filter(None, map(split_named, folders)), None)
+        paths.append([f for f in folders if not split_named(f) and f.casefold() not in NOT_CLASSES])
+    wrappers = _wrappers(paths)
     for record, path in zip(images, paths, strict=True):
         record.labels = set(path[wrappers : wrappers + 1])
     return records

@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
 from orchestrator.data.classes import assign_classes, check_selection
 from orchestrator.data.folders import read_folders
-from orchestrator.data.manifest import is_pattern, read_manifest
-from orchestrator.data.patients import extract, known_patient
+from orchestrator.data.manifest import is_pattern, read_manifest, usual_roles
+from orchestrator.data.patients import PLACEHOLDER, extract, extract_all, known_patient
 from orchestrator.data.records import Record
 from orchestrator.data.tables import TABLE_EXTENSIONS
 from orchestrator.errors import InputError, bullets
@@ -58,26 +59,47 @@ def _manifest_in(records: list[Record]) -> str | None:
     return named[0] if len(named) == 1 else None
 
 
+def _read_folder(folder: Location, source: Source, base: str) -> list[Record]:
+    records, labelled = read_folders(folder), source.label or source.label_pattern
+    names = (r.image for r in records if re.fullmatch(r"metadata\.(csv|tsv|xlsx)", r.image, re.I))
+    has_manifest = any(record.image.casefold().startswith("manifest.") for record in records)
+    notes = None if has_manifest else next(names, None)
+    roles = usual_roles(folder / notes, source) if notes else set()
+    if manifest := None if labelled else notes if "label" in roles else _manifest_in(records):
+        listed = _read_table(folder / manifest, source, base)
+        named = {Path(record.image).stem for record in listed if record.excluded}
+        files = {record.file for record in listed}
+        for record in records:
+            if not (record.excluded or record.file in files or Path(record.image).stem in named):
+                listed.append(Record(record.image, excluded="not in the manifest"))
+        return listed
+    if source.where or source.columns.model_fields_set:
+        raise InputError("data.where and data.columns need a manifest as data.path.")
+    if notes and "patient" in roles:  # the folders give the labels, and the table the patients
+        rows = _read_table(folder / notes, source.model_copy(update={"label": "any"}), base)
+        by_file = {row.file: row for row in rows}
+        for record in records:
+            if row := by_file.get(record.file):
+                record.patient, record.columns = row.patient, row.columns
+    return records
+
+
+def _read_table(file: Location, source: Source, base: str) -> list[Record]:
+    if not file.name.casefold().endswith(TABLE_EXTENSIONS):
+        raise InputError(
+            f"{file} is neither a folder nor a manifest ({', '.join(TABLE_EXTENSIONS)}). "
+            "Unpack it, or save it in one of those formats."
+        )
+    return read_manifest(
+        file, Location.of(source.root, base) if source.root else file.parent, source
+    )
+
+
 def _read(source: Source, base: str) -> list[Record]:
     path = Location.of(source.path or "", base)
     if not path.exists():
         raise InputError(f"The data, {path}, does not exist. Mend data.path, or pass --data PATH.")
-    if path.is_folder():
-        records = read_folders(path)
-        labelled = source.label or source.label_pattern
-        if labelled or not (manifest := _manifest_in(records)):
-            if source.where or source.columns.model_fields_set:
-                raise InputError("data.where and data.columns need a manifest as data.path.")
-            return records
-        path = path / manifest
-    if not path.name.casefold().endswith(TABLE_EXTENSIONS):
-        raise InputError(
-            f"{path} is neither a folder nor a manifest ({', '.join(TABLE_EXTENSIONS)}). "
-            "Unpack it, or save it in one of those formats."
-        )
-    return read_manifest(
-        path, Location.of(source.root, base) if source.root else path.parent, source
-    )
+    return (_read_folder if path.is_folder() else _read_table)(path, source, base)
 
 
 def _name_patients(records: list[Record], patient: str) -> None:
@@ -93,6 +115,8 @@ def _name_patients(records: list[Record], patient: str) -> None:
                 "Give a manifest's column, or a regular expression such as '(\\d+)_'."
             )
     for record in records:
+        if record.patient and PLACEHOLDER.fullmatch(record.patient):
+            record.patient = None
         record.patient_guessed = not record.patient
         record.patient = record.patient or known_patient(record)
 
@@ -103,7 +127,7 @@ def _source_records(source: Source, base: str, name: str | None) -> list[Record]
     for record in images:
         record.split = source.split or record.split
         if source.label_pattern:
-            record.labels = set(filter(None, [extract(source.label_pattern, record.image)]))
+            record.labels = set(extract_all(source.label_pattern, record.image))
         elif source.label:
             record.labels = {source.label}
     _name_patients(images, source.patient)

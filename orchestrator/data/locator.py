@@ -45,10 +45,16 @@ class Locator:
                     index[("/", *folders, stem.lstrip("0"))].append(record)
         return index
 
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {folder for key in self._index for folder in key[:-1]}
+
     def _search(self, name: str) -> list[Record]:
         folders, stem, extension = _parts(name)
         key = stem.lstrip("0")
-        keys = (*folders[-2:], key), ("/", *folders[-1:], key), ("/", key)
+        keys = [(*folders[-2:], key), ("/", *folders[-1:], key), ("/", key)]
+        if folders and folders[-1] in self._folders:  # a namesake elsewhere is another image
+            keys = keys[:2]
         ranked = defaultdict(list)
         for record in next((self._index[key] for key in keys if key in self._index), []):
             its_folders, its_stem, its_extension = _parts(record.image)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from orchestrator.data.classes import UNCERTAIN_REASON
 from orchestrator.data.decode import EXTENSIONS
 from orchestrator.data.locator import Locator
-from orchestrator.data.records import SPLITS, Record
+from orchestrator.data.records import Record, split_named
 from orchestrator.data.tables import Table, plain, read_table
 from orchestrator.errors import InputError, suggest
 from orchestrator.storage import Location
@@ -20,7 +21,7 @@ USUAL_NAMES = {
         "imageid id",
     ),
     "label": ("label labels class finding findings findinglabels diagnosis", "category target"),
-    "patient": ("patient patientid subject subjectid", "caseid mrn"),
+    "patient": ("patient patientid subject subjectid", "patientno patientnumber pid caseid mrn"),
     "split": ("split", "subset set partition datasettype"),
 }
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
@@ -53,15 +54,34 @@ def _read_covidx(file: Location) -> Table | None:
     return table
 
 
-def _read(file: Location, source: Source) -> Table:
-    named = source.columns.image
-    names = {plain(named)} if named else set(" ".join(USUAL_NAMES["image"]).split())
+def _names(role: str, chosen: Sequence[str | None]) -> set[str]:
+    return set(map(plain, filter(None, chosen))) or set(" ".join(USUAL_NAMES[role]).split())
+
+
+def _find_table(file: Location, source: Source) -> Table | None:
+    images, labels = _names("image", [source.columns.image]), _names("label", source.columns.label)
     least = 1 if source.label or source.label_pattern else 2
 
-    def is_header(cells: list[str]) -> bool:
-        return sum(map(bool, cells)) >= least and bool(names.intersection(map(plain, cells)))
+    def names_images(cells: list[str]) -> bool:
+        return sum(map(bool, cells)) >= least and not images.isdisjoint(map(plain, cells))
 
-    table = read_table(file, is_header) or _read_covidx(file)
+    def names_labels_too(cells: list[str]) -> bool:
+        return names_images(cells) and not labels.isdisjoint(map(plain, cells))
+
+    # A title can hold a word such as 'file' too.
+    return (
+        read_table(file, names_labels_too) or read_table(file, names_images) or _read_covidx(file)
+    )
+
+
+def usual_roles(file: Location, source: Source) -> set[str]:
+    """What a table has columns for, if it names images at all."""
+    header = set(map(plain, table.header)) if (table := _find_table(file, source)) else set()
+    return {role for role in USUAL_NAMES if header & _names(role, ())}
+
+
+def _read(file: Location, source: Source) -> Table:
+    table, named = _find_table(file, source), source.columns.image
     if table is None:
         raise InputError(
             f"{file} has no header with a column '{named or 'image'}' and a label column. "
@@ -101,8 +121,8 @@ def is_pattern(patient: str) -> bool:
 class _Rows:
     """The meaning of one manifest's columns."""
 
-    def __init__(self, header: list[str], source: Source) -> None:
-        self.header = header
+    def __init__(self, table: Table, source: Source) -> None:
+        self.header = header = table.header
         self.image = _column(header, "image", source.columns.image)
         self.split = _column(header, "split", source.columns.split)
         named = any(plain(column) == plain(source.patient) for column in header)
@@ -118,6 +138,7 @@ class _Rows:
                     "Name it in data.columns.label."
                 )
             self.labels = [label]
+        self.marks = {_number(row[index]) for index in self.labels[:1] for row in table.rows}
         self.where = {
             _named_column(header, name, "data.where"): {value.casefold() for value in values}
             for name, values in source.where.items()
@@ -134,7 +155,12 @@ class _Rows:
     def fill(self, record: Record, row: Sequence[str], where: str) -> None:
         """Rows that name one image add up, as when there is one for each marked lesion."""
         if len(self.labels) == 1:
-            parts = (_value(_number(part.strip())) for part in row[self.labels[0]].split("|"))
+            parts = {_number(part.strip()) for part in row[self.labels[0]].split("|")}
+            parts = (
+                parts if "+" in self.marks else set(filter(_value, parts))
+            )  # '-' is then a label
+            if parts == UNCERTAIN and self.marks - {""} == {"1", "0", "-1"}:
+                record.excluded = UNCERTAIN_REASON
             record.labels.update(filter(None, parts))
         else:
             for index in self.labels:
@@ -145,7 +171,7 @@ class _Rows:
                     (record.labels if mark in PRESENT else record.uncertain).add(self.header[index])
         patient = None if self.patient is None else _value(_number(row[self.patient]))
         split = None if self.split is None else _value(row[self.split].casefold())
-        split = split and SPLITS.get(split, split)
+        split = split and (split_named(split) or split)
         for role, value in (("patient", patient), ("split", split)):
             if value and getattr(record, role) not in (None, value):
                 raise InputError(f"{where} gives {record.image} a second {role}. Mend one row.")
@@ -155,15 +181,16 @@ class _Rows:
 
 def read_manifest(file: Location, root: Location, source: Source) -> list[Record]:
     table = _read(file, source)
-    meaning, locator = _Rows(table.header, source), Locator(root)
+    meaning, locator = _Rows(table, source), Locator(root)
     assert meaning.image is not None
     records: dict[str, Record] = {}
-    left_out = []
+    left_out, used = [], set()
     for line, row in zip(table.lines, table.rows, strict=True):
         cell = _number(row[meaning.image])
         if reason := meaning.filtered(row) if cell else "no image is named":
             left_out.append(Record(cell or f"row {line}", excluded=reason))
         else:
+            used.add(cell)
             found = locator.find(cell)
             meaning.fill(records.setdefault(found.image, found), row, f"{file}, row {line}")
-    return [*records.values(), *left_out]
+    return [*records.values(), *(one for one in left_out if one.image not in used)]

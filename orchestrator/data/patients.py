@@ -1,4 +1,4 @@
-"""Patients from file names."""
+"""Patients' ids: finding them in file names, and telling when two are one."""
 
 import re
 
@@ -11,12 +11,22 @@ SCHEMES = {
 }
 # Kermany's numbers start again in each split.
 SCHEMES_WITHIN_SPLIT = re.compile(r"(?:^|/)(person\d+(?=_)|(?:NORMAL2-)?IM-\d+(?=-))[^/]*$")
+PLACEHOLDER = re.compile(r"anon(ymous|ymi[sz]ed)?|unknown|none|missing", re.I)
+
+
+def extract_all(pattern: str | re.Pattern[str], path: str) -> list[str]:
+    """For each match the pattern's first group, or the whole match if it has none."""
+    found = (match[min(1, match.re.groups)] for match in re.finditer(pattern, path))
+    return list(filter(None, found))
 
 
 def extract(pattern: str | re.Pattern[str], path: str) -> str | None:
-    """The pattern's first group, or the whole match if it has none."""
-    match = re.search(pattern, path)
-    return match and match[min(1, match.re.groups)]
+    return next(iter(extract_all(pattern, path)), None)
+
+
+def person(patient: str) -> str:
+    """Equal for 'P007' and 'p7'. Joining two people by mistake leaks nothing; the reverse does."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", patient.casefold())
 
 
 def known_patient(record: Record) -> str | None:

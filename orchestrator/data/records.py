@@ -1,14 +1,23 @@
 """What is known of an image before it is decoded."""
 
+import re
 from dataclasses import dataclass, field
+from functools import cache
 
 from orchestrator.storage import Entry
 
 SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    "train": "train(ing)?",
+    "validation": "val(id|idation|idate)?|dev|eval(uation)?",
+    "test": "test(ing)?",
 }
+
+
+@cache
+def split_named(name: str) -> str | None:
+    """'val', 'Training Data' and 'test_set' each name one."""
+    forms = {split: f"({words})[ _-]?((data)?(set)?|images)" for split, words in SPLITS.items()}
+    return next((split for split, form in forms.items() if re.fullmatch(form, name, re.I)), None)
 
 
 @dataclass(slots=True)

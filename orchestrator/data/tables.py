@@ -6,7 +6,7 @@ import itertools
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -17,6 +17,7 @@ from orchestrator.text import decode_text
 TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 HEADER_WITHIN_ROWS = 50
 MAX_TABLE_BYTES = 2_000_000_000
+END = "\uffff"  # follows the last line, and so lands in a cell if a quote is still open
 
 Rows = Iterable[list[str]]
 
@@ -32,8 +33,12 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def _text(cell: Any) -> str:
+    return "|".join(map(str, cell)) if pd.api.types.is_list_like(cell) else str(cell)
+
+
 def _cells(frame: pd.DataFrame) -> list[list[str]]:
-    return frame.astype(object).where(frame.notna(), "").map(str).to_numpy().tolist()
+    return frame.astype(object).where(frame.notna(), "").map(_text).to_numpy().tolist()
 
 
 def _readings(file: Location) -> Iterator[Rows]:
@@ -44,6 +49,7 @@ def _readings(file: Location) -> Iterator[Rows]:
     content, name = file.read(), file.name.casefold()
     if name.endswith(".parquet"):
         frame = pd.read_parquet(io.BytesIO(content), dtype_backend="pyarrow")
+        frame = frame.reset_index() if any(frame.index.names) else frame
         yield [list(map(str, frame.columns)), *_cells(frame)]
     elif name.endswith(".xlsx"):
         sheets = pd.read_excel(
@@ -53,15 +59,20 @@ def _readings(file: Location) -> Iterator[Rows]:
     else:
         text = decode_text(content, file)
         for delimiter in ",;\t|":
-            lines = io.StringIO(text, newline=None)
+            lines = itertools.chain(io.StringIO(text, newline=None), [END])
             yield csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _tidy(rows: Rows) -> Iterator[tuple[int, list[str]]]:
     for line, row in enumerate(rows, 1):
         cells = [cell.strip().strip("\ufeff\u200b") for cell in row]
-        if any(cells):
+        if any(cells) and cells != [END]:
             yield line, cells
+
+
+def _is_a_row(text: str, header: list[str]) -> bool:
+    """Between two stray quotes, rows become lines of one cell. In prose a space follows a comma."""
+    return len(re.findall(r"[,;](?! )|\t", text)) >= max(1, len(header) - 1)
 
 
 def _body(file: Location, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Table:
@@ -73,7 +84,7 @@ def _body(file: Location, header: list[str], rows: Iterator[tuple[int, list[str]
                 "Put quotes around a value that holds the delimiter."
             )
         later_lines = (text for cell in cells for text in cell.split("\n")[1:])
-        if any(max(map(text.count, ",;\t")) >= max(1, len(header) - 1) for text in later_lines):
+        if cells[-1].endswith(END) or any(_is_a_row(text, header) for text in later_lines):
             raise InputError(f"{file}, row {line}, has a quote that is not closed. Close it.")
         if cells != header:
             table.rows.append((cells + [""] * len(header))[: len(header)])

@@ -96,7 +96,9 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         disk = {
             "pixels": len(folds.labels) * dataset.info["channels"] * sum(side**2 for side in sides),
             "views": int(min(budget, sum(one.size for one in views.values()))),
-            "weights": _weights_bytes(shapes, costs, sweep.resources.keep)
+            "weights": _weights_bytes(
+                shapes, costs, len(shapes) if sweep.search.ensemble else sweep.resources.keep
+            )
             + sum(entry.size for entry in store.backbones.files().values()),
             "predictions": 10 * len(every) * len(folds.labels) * len(folds.classes),
         }

@@ -39,15 +39,17 @@ class Engine(Session):
             self.must_see["the data"] = witness
 
     def placement(self, preload: str | None = None) -> Placement:
-        if not self.scratch:
+        if first := not self.scratch:
             self.observer.progress(Progress("starting Ray", 0, 0))
-            nodes = self.start(preload=preload).nodes()
-            if any(node.cpus for node in nodes):
-                Placement(nodes, self.asked)  # refuses at once what no node could meet
-            else:
-                self.observer.notice("No node has CPUs yet. Waiting for one to join.")
+            self.start(preload=preload)
+        nodes = self.nodes()
+        while not any(node.cpus for node in nodes):
+            self.observer.notice("No node has CPUs. Waiting for one to join.")
+            nodes = self.nodes(wait=True)
+        placement = Placement(nodes, self.asked)  # refuses at once what no node could meet
+        if first:
             self.check_cluster(self.must_see)
-        return Placement(self.nodes(), self.asked)
+        return placement
 
     def _map(
         self, stage: str, jobs: Sequence[Callable[[Store], None]], resources: dict[str, float]

@@ -13,8 +13,8 @@ from typing import Any
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.execution.privacy import QUIET, environment
+from orchestrator.version import PACKAGE
 
-PACKAGE = Path(__file__).parent.parent
 REQUEST = "request.json"  # inside the copy of the package that is shipped
 # Constant, so that no path or setting of the user's is ever read by a shell.
 ENTRYPOINT = "python -P -m orchestrator job"

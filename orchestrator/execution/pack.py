@@ -80,8 +80,9 @@ class PackRun:
         pixels = pixel_shards(store, store.info, phase.image_size)
         images = ImageFeed(pixels.take, phase, store.folds.seed, self.device)
         size = 4 * pixels.images * sum(facts.width(phase.head.pool) for facts in self.facts)
-        unchanging = phase.trainable == "head" and not phase.augmentation.active
-        if not (unchanging and self.pack.epochs and size <= MOST_BYTES_OF_OWN_FEATURES):
+        if not (
+            phase.has_fixed_features and self.pack.epochs and size <= MOST_BYTES_OF_OWN_FEATURES
+        ):
             return images
         start, rows = time.perf_counter(), np.arange(pixels.images)
         own = [compute_view(b.backbone, images, rows, None) for b in model.parts if b.backbone]

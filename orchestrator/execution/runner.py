@@ -26,7 +26,7 @@ from orchestrator.study.store import Store
 from orchestrator.study.transcript import transcribed
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
-from orchestrator.text import count
+from orchestrator.text import count, left_out
 
 
 class Runner:
@@ -58,9 +58,7 @@ class Runner:
         sizes = set() if ranged else {phase.image_size for one in known for phase in one.phases}
         ingest.ingest(store, sweep, self.listing(), sizes, self.engine.decode)
         found = store.info["audit"]
-        for reason, number in found["exclusions"].items():
-            self.observer.notice(f"Left out {count(number, 'file')}: {reason}.")
-        for sentence in alarms(found):
+        for sentence in (*left_out(found["exclusions"]), *alarms(found)):
             self.observer.notice(sentence)
 
     def _admit_sweep(self) -> None:
@@ -116,7 +114,8 @@ class Runner:
             print(cause["traceback"])  # to the study's log
             self.observer.notice(f"An attempt at {fits} failed: {cause['message']}")
             crashed = "crashed" in outcome or "memory" in cause["kind"].lower()
-            planner.charge(pack.fits, cause, crashed=crashed, blame=outcome.get("blame", 1))
+            if not (outcome.get("blameless") and planner.excuse(pack.fits)):
+                planner.charge(pack.fits, cause, crashed=crashed, blame=outcome.get("blame", 1))
 
     def _next_fits(self, planner: Planner) -> list[Fit]:
         self._repaired.clear()
@@ -163,7 +162,10 @@ class Runner:
             planner = Planner(ledger, self.sweep, revive)
             self._rounds(planner, heart)
             if self.sweep.search.ensemble and not revive and not add_ensemble(ledger):
-                self.observer.notice("There is no ensemble: it needs two complete configurations.")
+                self.observer.notice(
+                    "There is no ensemble: it needs two complete configurations. Add some to "
+                    "the sweep, or complete dropped ones with search.race: false."
+                )
             retention.prune(planner, at_end=True)
             for name in sorted(set(self.sweep.report.configurations) - set(ledger.names)):
                 self.observer.notice(f"report.configurations: the study has no '{name}'.")

@@ -15,6 +15,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.execution.privacy import QUIET, environment, private_ray, restore_home
 from orchestrator.search.placement import Node
 from orchestrator.storage import Location
+from orchestrator.version import PACKAGE
 
 LOGGERS = ("ray", "ray.data", "ray.tune", "ray.train")
 SETTINGS = {
@@ -85,7 +86,7 @@ class Session(ExitStack):
     def _join(self, preload: str | None) -> None:
         # Workers run the driver's own code. A submitted job has shipped it already.
         in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-        code = {"py_modules": [str(Path(__file__).parent.parent)], "excludes": ["__pycache__"]}
+        code = {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
         self._init(preload, runtime_env=None if in_job else code)
 
     def _init(self, preload: str | None, **options: Any) -> None:
@@ -113,9 +114,11 @@ class Session(ExitStack):
                 signal.signal(signal.SIGTERM, terminate)
             loader.join()
 
-    def nodes(self) -> list[Node]:
-        from orchestrator.execution.nodes import cluster_nodes
+    def nodes(self, *, wait: bool = False) -> list[Node]:
+        from orchestrator.execution.nodes import cluster_nodes, wait_for_a_worker
 
+        if wait:
+            wait_for_a_worker()
         return cluster_nodes()
 
     def check_cluster(self, files: dict[str, str]) -> None:

@@ -15,6 +15,7 @@ from orchestrator.study.runs import live_runs
 from orchestrator.study.store import Store
 from orchestrator.sweep.load import check_sweep
 from orchestrator.sweep.schema import Sweep
+from orchestrator.version import PACKAGE
 
 
 def _prepare(store: Store, sweep: Sweep, address: str, job_id: str) -> None:
@@ -46,7 +47,7 @@ def submit(sweep: Sweep, address: str, out: Location, images: bool) -> str:
 
 def receive() -> tuple[Store, Sweep, bool]:
     """On the cluster: the study, the sweep, and whether to store images."""
-    request: dict[str, Any] = json.loads((jobs.PACKAGE / jobs.REQUEST).read_text())
+    request: dict[str, Any] = json.loads((PACKAGE / jobs.REQUEST).read_text())
     # Ray puts this folder on the workers' path, where a checkout would hide the shipped code.
     os.chdir(tempfile.gettempdir())
     store = Store(Location(request["study"]))

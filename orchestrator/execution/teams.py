@@ -12,6 +12,9 @@ from orchestrator.execution.worker import StudyKey, claim_device, open_store
 from orchestrator.search.packing import Pack
 from orchestrator.training.team import Team
 
+# Ray Train would wait for ever on a cluster that has shrunk. Each attempt lasts a minute.
+START_ATTEMPTS = 10
+
 
 def _member(config: dict[str, Any]) -> None:
     restore_home()
@@ -34,7 +37,10 @@ def train_together(study: StudyKey, pack: Pack) -> None:
             scaling_config=ray.train.ScalingConfig(
                 num_workers=pack.workers, use_gpu=bool(gpus), resources_per_worker=each
             ),
-            run_config=ray.train.RunConfig(storage_path=scratch),
+            run_config=ray.train.RunConfig(
+                storage_path=scratch,
+                failure_config=ray.train.FailureConfig(controller_failure_limit=START_ATTEMPTS),
+            ),
         )
         try:
             trainer.fit()

@@ -61,10 +61,13 @@ class _Task:
         return self
 
 
-def _crash(error: object) -> Outcome:
-    kind = "OutOfMemory" if "OutOfMemoryError" in str(error) else "WorkerCrash"
+def _crash(trace: str) -> Outcome:
+    kind = "OutOfMemory" if "OutOfMemoryError" in trace else "WorkerCrash"
     message = "the worker ran out of memory" if kind == "OutOfMemory" else "the worker died"
-    return {"crashed": True, "cause": {"kind": kind, "message": message, "traceback": str(error)}}
+    if lost := "its node has died" in trace:
+        kind, message = "NodeLost", "its node was lost"
+    cause = {"kind": kind, "message": message, "traceback": trace}
+    return {"crashed": True, "blameless": lost, "cause": cause}
 
 
 class _Rounds(tune.Callback):
@@ -76,8 +79,8 @@ class _Rounds(tune.Callback):
         self.queue, self.slots = deque(packs), slots
         self.on_outcome, self.next_round = on_outcome, next_round
         self.unsettled: dict[str, Pack] = {}  # by trial
-        self.running: set[str] = set()  # those of them that have started
-        self.trials: list[Any] = []
+        self.running: dict[str, str] = {}  # those of them that have started, and their actors
+        self.taken = 0
         self.is_over = False
         self.stopped_by: Exception | None = None
 
@@ -89,11 +92,12 @@ class _Rounds(tune.Callback):
         # A team's trial holds no resources, so only this keeps too many from starting.
         if not self.queue or (self.queue[0].workers > 1 and len(self.unsettled) >= self.slots):
             return None
+        self.taken += 1
         self.unsettled[trial_id] = self.queue.popleft()
         return self.unsettled[trial_id]
 
     def settle(self, trial_id: str, outcome: Outcome) -> None:
-        self.running.discard(trial_id)
+        self.running.pop(trial_id, None)
         try:
             if pack := self.unsettled.pop(trial_id, None):
                 self.on_outcome(pack, outcome)
@@ -103,7 +107,7 @@ class _Rounds(tune.Callback):
     def on_step_end(self, **info: Any) -> None:
         if not (self.queue or self.unsettled or self.is_over or self.stopped_by):
             try:
-                self.queue += self.next_round() if len(self.trials) < PACKS_IN_A_ROUND else []
+                self.queue += self.next_round() if self.taken < PACKS_IN_A_ROUND else []
             except Exception as error:
                 self.stopped_by = error
             self.is_over = not self.queue
@@ -111,11 +115,22 @@ class _Rounds(tune.Callback):
             raise self.stopped_by
 
     def on_trial_start(self, trial: Any, **info: Any) -> None:
-        self.running.add(trial.trial_id)
-        self.trials.append(trial)
+        self.running[trial.trial_id] = trial.temporary_state.ray_actor._actor_id.hex()
+
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        if "outcome" in result:
+            self.settle(trial.trial_id, result["outcome"])
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        self.settle(trial.trial_id, _crash(trial.get_error()))
+        outcome = _crash(Path(trial.error_file).read_text() if trial.error_file else "")
+        outcome["blameless"] |= trial.trial_id not in self.running
+        self.settle(trial.trial_id, outcome)
+
+    def blame_for_memory(self, trace: str) -> None:
+        """Tune gives up altogether on an out-of-memory kill. The other packs are planned again."""
+        named = [trial for trial, actor in self.running.items() if actor in trace]
+        for trial_id in (suspects := named or list(self.running or self.unsettled)):
+            self.settle(trial_id, _crash(trace) | {"blame": max(0.25, 1 / len(suspects))})
 
 
 class _Supply(Searcher):
@@ -138,11 +153,13 @@ class _Handover(FIFOScheduler):
     def __init__(self, rounds: _Rounds) -> None:
         super().__init__()
         self.rounds = rounds
+        self.release: Callable[[], None] = lambda: None
+
+    def on_trial_add(self, controller: Any, trial: Any) -> None:
+        self.release = controller._tune_controller._actor_manager.cleanup
 
     def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> str:
         rounds = self.rounds
-        if "outcome" in result:
-            rounds.settle(trial.trial_id, result["outcome"])
         pending = len(rounds.unsettled) > len(rounds.running)
         return self.STOP if pending or rounds.is_over else self.CONTINUE
 
@@ -164,7 +181,7 @@ def run_packs(
         ),
         tune_config=tune.TuneConfig(
             search_alg=_Supply(study, rounds),
-            scheduler=_Handover(rounds),
+            scheduler=(scheduler := _Handover(rounds)),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -184,13 +201,9 @@ def run_packs(
         if not rounds.stopped_by:
             if "OutOfMemoryError" not in (trace := traceback.format_exc()):
                 raise
-            # Tune gives up altogether on an out-of-memory kill, and does not say whose it was.
-            suspects = sorted(rounds.running or rounds.unsettled)
-            for trial_id in suspects:
-                rounds.settle(trial_id, _crash(trace) | {"blame": max(0.25, 1 / len(suspects))})
-    finally:  # when it ends early, Tune leaves its trials running
-        for unfinished in rounds.trials:
-            if actor := unfinished.temporary_state.ray_actor:
-                ray.kill(actor)
+            rounds.blame_for_memory(trace)
+    except BaseException:  # when it is interrupted, Tune keeps its workers and their resources
+        scheduler.release()
+        raise
     if rounds.stopped_by:
         raise rounds.stopped_by

@@ -68,10 +68,10 @@ def _fetch(name: str, phase: Phase, file: Location | None, seed: int) -> "Backbo
 def _shape(backbone: "Backbone") -> dict[str, Any]:
     from orchestrator.training.stages import count_layers, measure_stages
 
-    names, stages = ("channels", "positions", "operations", "activations"), measure_stages(backbone)
+    names = ("channels", "positions", "operations", "activations")
     return {name: getattr(backbone, name) for name in names} | {
-        "stages": stages,
-        "last_stage_layers": count_layers(backbone.layers("last_stage" if stages else "all")),
+        "stages": measure_stages(backbone),
+        "last_stage_layers": count_layers(backbone.layers("last_stage")),
     }
 
 
@@ -132,12 +132,12 @@ def ensure_backbones(
         if not backbones.has(name, phase):
             _store(backbones, name, phase, file, seed)
     for one in configurations:
-        for facts in backbones.of(one.last) if one.last.head.pool == "stages" else ():
-            if not facts.stages:
-                raise InputError(
-                    f"training.head.pool: timm gives no feature maps for the stages of "
-                    f"{facts.name}. Use `avg`, or another backbone."
-                )
+        staged = one.last.head.pool == "stages" or "last_stage" in (p.trainable for p in one.phases)
+        if staged and not all(facts.stages for facts in backbones.of(one.last)):
+            raise InputError(
+                f"training: timm does not mark the stages of {one.last.backbone}, which `pool: "
+                "stages` and `trainable: last_stage` need. Use `pool: avg` and a number of layers."
+            )
         resized = len({phase.image_size for phase in one.phases}) > 1
         if resized and any(facts.fixed_size for facts in backbones.of(one.last)):
             raise InputError(

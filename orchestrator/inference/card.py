@@ -77,7 +77,7 @@ def model_card(ledger: Ledger, config_id: str) -> str:
     ]
     limits = [
         f"The study tried {count(len(ledger.settings), 'configuration')}. If this model was chosen "
-        "for these scores, they are optimistic; the study's report corrects for that.",
+        "for these scores, they are optimistic; the study's report gives a corrected estimate.",
         "The scores are those of single fold models on images from the same sources as their "
         "training images. They say nothing of other hospitals or devices.",
         *map(_text, alarms(info["audit"])),

@@ -1,5 +1,6 @@
 """Scores an external set with a study's finalists, and stores the predictions in the study."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,9 +19,9 @@ from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store, read_table, write_table
 from orchestrator.sweep.fields import validate
-from orchestrator.sweep.load import Overrides, PathLike, apply_overrides
+from orchestrator.sweep.overrides import Overrides, PathLike, apply_overrides
 from orchestrator.sweep.schema import Data
-from orchestrator.text import count, short_hash
+from orchestrator.text import count, left_out, short_hash
 
 RESERVED = ("validation", "test")
 
@@ -106,8 +107,8 @@ def evaluate_set(
     group(images)
     _mark_overlap(store, images, observer)
     exclusions = all_exclusions(listing, images)
-    for reason, number in exclusions.reason.value_counts().items():
-        observer.notice(f"Left out {count(number, 'file')}: {reason}.")
+    for sentence in left_out(Counter(exclusions.reason)):
+        observer.notice(sentence)
     kept = ["image", "patient", "label", "group", "digest", "picture_in_study", "patient_in_study"]
     kept += [column for column in images if column.startswith(COLUMN)]
     columns = [f"p_{label}" for label in ledger.folds.classes]

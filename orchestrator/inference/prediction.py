@@ -1,6 +1,7 @@
 """Files or folders in, the fold ensemble's probabilities out."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from orchestrator.inference.model import Model
 from orchestrator.progress import Observer
 from orchestrator.storage import Location
 from orchestrator.study.store import write_table
-from orchestrator.text import count, spreadsheet_text
+from orchestrator.text import left_out, spreadsheet_text
 
 REMOVE_THEM = "Replace or remove them."
 
@@ -31,10 +32,9 @@ def gather(sources: Sequence[str | os.PathLike[str]], observer: Observer) -> pd.
         records = find_files(location)
         prefix = f"{str(source).rstrip('/')}/" if sources[1:] else ""
         files |= {prefix + record.image: record.file for record in records if not record.excluded}
-        for reason, number in (
-            pd.Series([record.excluded for record in records]).value_counts().items()
-        ):
-            observer.notice(f"Left out {count(number, 'file')} in {source}: {reason}.")
+        reasons = Counter(record.excluded for record in records if record.excluded)
+        for sentence in left_out(reasons, f" in {source}"):
+            observer.notice(sentence)
     if not files:
         raise InputError("No image was found. Give image files, or folders of them.")
     return pd.Series(files)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.reporting import effects, measures
+from orchestrator.reporting import effects, measures, subgroups
 from orchestrator.reporting.frames import stacked
 from orchestrator.reporting.model import Block, Options, Source
 from orchestrator.stats.names import METRICS
@@ -162,9 +162,9 @@ class Analysis:
         finalists = {*self.ranked.config_id[:1], *self.backbone_best.config_id, *self.options.named}
         parts = [part for block in self.validation for part in block.parts(finalists)]
         for name in names:
-            having = [part for part in parts if effects.find_column(part.cohort.images, name)]
+            having = [part for part in parts if subgroups.find_column(part.cohort.images, name)]
             for part in having or parts:  # if none has the column, this says so
-                yield from effects.subgroup_tables(part, name)
+                yield from subgroups.subgroup_tables(part, name)
 
     def _conclude(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"leader": self.leader, "metric": self.metric}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.audit import copies
+from orchestrator.data.classes import label_codes
 from orchestrator.data.folds import TEST
 from orchestrator.data.listing import COLUMN
 from orchestrator.reporting.frames import long_table, stacked
@@ -27,7 +28,7 @@ MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
 def _cohort(images: pd.DataFrame, classes: list[str], seed: int) -> Cohort:
     notes = (c for c in images if c.startswith(COLUMN) or c.endswith("_in_study"))
     kept = ["image", "patient", "group", "fold", "digest", *notes]
-    labels = pd.Categorical(images.label, classes).codes.astype(int)
+    labels = label_codes(images.label, classes)
     return Cohort(images[kept].assign(label=labels).reset_index(drop=True), seed)
 
 

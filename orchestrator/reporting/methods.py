@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.model import Source
 from orchestrator.reporting.wording import is_adaptive
+from orchestrator.search.racing import CERTAINTY
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import RESAMPLES
 from orchestrator.sweep.labels import show
@@ -63,12 +64,19 @@ def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
     yield f"The study has {tried}" + (f", from {how} over {listed(varied)}." if varied else ".")
     yield f"All used {listed(fixed)}. The weight c applied to the class {study['focus']}."
     if study["raced"]:
-        yield "After each fold, those that the leader beat in 99% of paired resamples were dropped."
+        yield (
+            f"After each fold, those that the leader beat in {CERTAINTY:.0%} of paired "
+            "resamples were dropped"
+            + ", unless an ensemble might need them" * bool(source.ensembles)
+            + "."
+        )
     if source.ensembles:
         yield (
             "An ensemble averaged the probabilities of a few complete configurations, chosen for "
             "each fold by forward selection on the other folds (Caruana et al., 2004)."
         )
+        if is_adaptive([source]):
+            yield "Which configurations were complete depended on all folds."
     made = study["provenance"]
     versions = [
         f"{key[11:]} {'/'.join(v)}" for key, v in made.items() if key.startswith("version of ")

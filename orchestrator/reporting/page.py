@@ -100,6 +100,7 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         detailed=DETAILED,
         comparable=len(details),
         drawn=drawn,
+        adaptive=wording.is_adaptive(sources),
         raced=any(study["raced"] for study in studies),
         ensembles=list(sections.ensembles(analysis)),
         backbones=list(sections.backbones(analysis)),

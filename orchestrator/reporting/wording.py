@@ -28,7 +28,11 @@ def span(row: Any, key: str) -> str:
 def name_of(analysis: Analysis, config_id: str) -> str:
     settings = analysis.source.settings.get(config_id, {})
     if settings.get("backbone") == "ensemble":
-        return "the ensemble" if len(analysis.source.ensembles) == 1 else config_id
+        return (
+            "the ensemble"
+            if len(analysis.source.ensembles) == 1 and "source" not in settings
+            else config_id
+        )
     return describe(settings, analysis.axes) if "backbone" in settings else config_id
 
 
@@ -78,8 +82,10 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
         yield f"No configuration is complete with a defined {title}, so there is no leader."
         return
     best = analysis.ranked.iloc[0]
+    ensembles = total - len(analysis.singles)
     which = (
-        f"The best of {total:,} complete configurations"
+        f"The best of {len(analysis.singles):,} complete configurations"
+        + f" and {count(ensembles, 'ensemble')}" * bool(ensembles)
         if total > 1
         else "The one complete configuration"
     )

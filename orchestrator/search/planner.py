@@ -12,6 +12,7 @@ from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
 
 ATTEMPTS = 3
+EXCUSES = 5
 BATCH = 8
 
 
@@ -31,6 +32,7 @@ class Planner:
         self.racing = sweep.search.race and not revive
         self.setbacks: Counter[FitKey] = Counter()  # in a stack or alone
         self.crashes: Counter[FitKey] = Counter()
+        self._excused: Counter[FitKey] = Counter()
         self._lone_failures: dict[FitKey, float] = defaultdict(float)
         self.given_up: dict[FitKey, dict[str, Any]] = {}
         if revive:
@@ -105,7 +107,9 @@ class Planner:
         earlier = {name for one in ledger.rounds if one["folds"] == count for name in one["judged"]}
         new = [name for name in rivals if name not in earlier and ledger.state(name) != "complete"]
         if new:
-            ledger.record("races", judge(ledger, rivals, new, count))
+            ledger.record(
+                "races", judge(ledger, rivals, new, count, ensemble=self.sweep.search.ensemble)
+            )
 
     def _room(self) -> int:
         """How many configurations the next batch of proposals may hold."""
@@ -147,6 +151,11 @@ class Planner:
     def _give_up(self, fits: Sequence[Fit], cause: dict[str, Any]) -> None:
         self.given_up |= {fit.key: cause for fit in fits}
         self.ledger.record("failures", cause | {"fits": [fit.key for fit in fits]})
+
+    def excuse(self, fits: Sequence[Fit]) -> bool:
+        """A lost node is no fault of these fits, unless it keeps happening to them."""
+        self._excused.update(fit.key for fit in fits)
+        return self._excused[fits[0].key] <= EXCUSES
 
     def charge(
         self, fits: Sequence[Fit], cause: dict[str, Any], *, crashed: bool, blame: float = 1

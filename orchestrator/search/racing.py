@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from orchestrator.data.folds import Folds
+from orchestrator.search.ensembles import FEWEST_MEMBERS
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import resample, win_share
 from orchestrator.study.ledger import Ledger, merit
+from orchestrator.sweep.configuration import Configuration
 
 CERTAINTY = 0.99
 FEWEST_PATIENTS = 50
@@ -30,8 +32,15 @@ def beaten(merits: np.ndarray, samples: np.ndarray) -> tuple[int, dict[int, floa
     return leader, {int(i): float(shares[i]) for i in np.flatnonzero(shares >= CERTAINTY)}
 
 
+def _varied(ledger: Ledger, best_first: list[str]) -> set[str]:
+    """An ensemble gains most from models that differ in kind, even from weaker ones."""
+    phases = {name: Configuration(ledger.settings[name]).last for name in reversed(best_first)}
+    best = {(phase.backbone, phase.trainable == "head"): name for name, phase in phases.items()}
+    return {*best.values(), *best_first[:FEWEST_MEMBERS]}
+
+
 def judge(
-    ledger: Ledger, rivals: Sequence[str], judged: Sequence[str], count: int
+    ledger: Ledger, rivals: Sequence[str], judged: Sequence[str], count: int, *, ensemble: bool
 ) -> dict[str, Any]:
     """One round's record. It reads the first `count` folds alone, whatever else has finished."""
     folds, metric, rivals = ledger.folds, ledger.metric, sorted(rivals)
@@ -41,11 +50,15 @@ def judge(
     weights[seen] = drawn
     scores = ledger.scores(rivals, range(count)).overall(metric)[:, 0]
     samples = METRICS[metric].sign * ledger.scores(rivals, range(count), weights).overall(metric)
-    leader, shares = beaten(np.array([merit(score, metric) for score in scores]), samples)
+    merits = np.array([merit(score, metric) for score in scores])
+    leader, shares = beaten(merits, samples)
+    spared = (
+        _varied(ledger, [rivals[i] for i in np.argsort(-merits, kind="stable")]) if ensemble else ()
+    )
     evidence = {"folds": count, "leader": rivals[leader], "leader_score": float(scores[leader])}
     dropped = {
         rivals[i]: evidence | {"score": float(scores[i]), "share": share}
         for i, share in shares.items()
-        if rivals[i] in judged
+        if rivals[i] in judged and rivals[i] not in spared
     }
     return {"metric": metric, "folds": count, "judged": list(judged), "dropped": dropped}

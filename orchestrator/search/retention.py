@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from orchestrator.search.costs import Costs
+from orchestrator.search.eviction import disk_budget
 from orchestrator.search.planner import Fit, Planner
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import Result
@@ -62,7 +63,8 @@ def prune(planner: Planner, *, at_end: bool = False) -> None:
         if ledger.state(name) in unfinished:
             spare.difference_update(_starting_points(ledger, name))
     # Any unfinished configuration may yet win, so the best of them stay while there is room.
-    room = sweep.resources.cache_gb * 1e9
+    held = sum(entry.size for entry in ledger.weight_files.values())
+    room = disk_budget(ledger.store, sweep.resources.cache_gb, held)
     hopeful = [*ledger.ranked("pending"), *ledger.ranked("failed")]
     if sweep.search.ensemble and not at_end:  # and any complete one may join the ensemble
         hopeful += ledger.ranked()

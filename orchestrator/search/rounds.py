@@ -1,6 +1,6 @@
 """Turns the fits that can start into one round of packs."""
 
-from orchestrator.search import retention, sharing
+from orchestrator.search import eviction, retention, sharing
 from orchestrator.search.costs import Costs
 from orchestrator.search.packing import Pack, make_packs, spread
 from orchestrator.search.placement import Placement
@@ -15,12 +15,12 @@ def choose_packs(
 ) -> tuple[list[Pack], dict[str, sharing.Wanted]]:
     """As many as the disk has room for, and the views that they read. It makes that room."""
     store, slots = planner.ledger.store, placement.slots(light=False)
-    budget = sharing.view_budget(store, planner.sweep.resources.cache_gb)
-    fits = sharing.admit_sizes(store, retention.admit_parents(fits, planner, costs, slots), budget)
+    budget = eviction.view_budget(store, planner.sweep.resources.cache_gb)
+    fits = eviction.admit_sizes(store, retention.admit_parents(fits, planner, costs, slots), budget)
     most = max(PACKS_IN_A_ROUND, PACKS_FOR_A_SLOT * slots)
     packs, on_gpus = make_packs(fits, costs, planner.setbacks)[:most], placement.gpus(light=False)
     packs, views = sharing.share_views(packs, costs, budget, on_gpus=bool(on_gpus))
-    sharing.make_room(store, views, budget)
+    eviction.make_room(store, views, budget)
     return packs, views
 
 

@@ -39,5 +39,8 @@ class View:
 def views_of(configuration: Configuration, backbones: list[BackboneFacts]) -> list[View]:
     """One for each branch, or none if any branch has nothing frozen to share."""
     views = [View(b, configuration.last, b.cut(configuration.phases)) for b in backbones]
-    shareable = configuration.backbone_is_pristine or all(view.cut is not None for view in views)
-    return views if shareable else []
+    if configuration.backbone_is_pristine:
+        return views
+    # A pack whose backbone has stopped changing does better to compute all of it once.
+    cut = all(view.cut is not None for view in views)
+    return views if cut and not configuration.last.has_fixed_features else []

@@ -81,6 +81,10 @@ class Phase(Section):
     def backbones(self) -> list[str]:
         return self.backbone.split("+")
 
+    @property
+    def has_fixed_features(self) -> bool:
+        return self.trainable == "head" and not self.augmentation.active
+
     def run(self, images: int) -> Run:
         return Run(images, self.batch_size, self.epochs)
 

@@ -1,8 +1,8 @@
 """Any timm model as a function from images to features."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -13,28 +13,12 @@ from torch import nn
 from orchestrator.errors import InputError
 from orchestrator.sweep.configuration import Phase
 from orchestrator.training.hardware import autocast, inference_batch, resolve_precision
+from orchestrator.training.hooks import watching
 from orchestrator.training.winograd import use_winograd
-
-
-@contextmanager
-def watching(modules: Iterable[nn.Module], see: Callable[[nn.Module, Any], Any]) -> Iterator[None]:
-    """Calls `see(module, output)` when one of the modules has run. It may replace the output."""
-    hooks = [
-        m.register_forward_hook(lambda module, _, output: see(module, output)) for m in modules
-    ]
-    try:
-        yield
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
 def has_weights(module: nn.Module) -> bool:
     return any(True for _ in module.parameters(recurse=False))
-
-
-class _ReachedCutError(Exception):
-    """Ends a forward pass early."""
 
 
 def _create(name: str, image_size: int, weights: bool | str) -> Any:
@@ -100,7 +84,7 @@ class Backbone(nn.Module):
         if output.ndim == 3:  # tokens, of which the first few are not patches
             side = math.isqrt(output.shape[1] - getattr(self.net, "num_prefix_tokens", 0))
             return output[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-        return output.movedim(self._channel_axis(output), 1)
+        return output.movedim(self.channel_axis(output), 1)
 
     def pooled(self, output: torch.Tensor) -> torch.Tensor:
         if self.pool == "flatten":
@@ -113,7 +97,11 @@ class Backbone(nn.Module):
         return self.net.forward_head(output, pre_logits=True)
 
     def stages(self) -> list[nn.Module]:
-        return [self.net.get_submodule(stage["module"]) for stage in self.net.feature_info]
+        """None, for the few models whose stages timm does not name as modules."""
+        try:
+            return [self.net.get_submodule(stage["module"]) for stage in self.net.feature_info]
+        except AttributeError:
+            return []
 
     def modules_after(self, stage: nn.Module) -> list[nn.Module]:
         modules = list(self.net.modules())
@@ -170,68 +158,41 @@ class Backbone(nn.Module):
         return self.net.forward_features(images)
 
     @contextmanager
-    def _pooling_stages(self) -> Iterator[list[torch.Tensor]]:
+    def pooling_stages(self) -> Iterator[list[torch.Tensor]]:
         """Under `pool: stages`, gathers the mean of each stage before the last."""
         means: list[torch.Tensor] = []
         stages = self.stages()[:-1] if self.pool == "stages" else []
-        with watching(stages, lambda _, out: means.append(self.as_map(out).mean((2, 3)))):
+
+        def see(stage: nn.Module, output: torch.Tensor) -> None:
+            # Images differ little in these means, and 16 bits would round that away.
+            means.append(self.as_map(output).mean((2, 3), dtype=torch.float32))
+
+        with watching(stages, see):
             yield means
 
     def output_and_features(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        with self._pooling_stages() as means:
+        with self.pooling_stages() as means:
             output = self.output(images)
         return output, torch.cat([*means, self.pooled(output)], 1)
 
-    def _channel_axis(self, output: torch.Tensor) -> int:
+    def channel_axis(self, output: torch.Tensor) -> int:
         return 1 if output.ndim == 4 and getattr(self.net, "output_fmt", None) != "NHWC" else -1
 
-    def _before(self, images: torch.Tensor, cut: int) -> torch.Tensor:
-        def stop(module: nn.Module, output: torch.Tensor) -> None:
-            means.append(output.movedim(self._channel_axis(output), -1).flatten(1))
-            raise _ReachedCutError
-
-        stage = self.stages()[cut]
-        with suppress(_ReachedCutError), watching([stage], stop), self._pooling_stages() as means:
-            self.output(images)
-        return torch.cat(means, 1)
-
     @cached_property
-    def _fewest_images(self) -> int:
+    def fewest_images(self) -> int:
+        """In a batch that it can run."""
         try:
             self.net.forward_features(self.mean.new_zeros(0, 3, self.image_size, self.image_size))
         except RuntimeError:  # many transformers cannot reshape an empty batch
             return 1
         return 0
 
-    def after(self, shared: torch.Tensor, cut: int) -> torch.Tensor:
-        """The features, given what `forward` returns for this cut.
+    def precise(self) -> AbstractContextManager[object]:
+        return autocast(resolve_precision(self.precision, self.mean.device), self.mean.device)
 
-        timm's models cannot start part of the way in. So the early stages run on the smallest
-        batch that they take, and their output is replaced.
-        """
-
-        def replace(module: nn.Module, unused: torch.Tensor) -> torch.Tensor:
-            axis = self._channel_axis(unused)
-            shape = unused.movedim(axis, -1).shape[1:]
-            given = shared[:, -shape.numel() :].unflatten(1, shape)
-            return given.to(unused.dtype, copy=True).movedim(-1, axis)
-
-        blank = shared.new_zeros(self._fewest_images, 3, self.image_size, self.image_size)
-        with (
-            autocast(resolve_precision(self.precision, shared.device), shared.device),
-            watching([self.stages()[cut]], replace),
-            self._pooling_stages() as means,
-        ):
-            last = self.pooled(self.net.forward_features(blank))
-        earlier = shared[:, : sum(mean.shape[1] for mean in means[:cut])]
-        return torch.cat([earlier, *means[cut:], last], 1).float()
-
-    def forward(self, images: torch.Tensor, cut: int | None = None) -> torch.Tensor:
-        """float32 [images, features]. With a cut, all that the stages up to that one pass on."""
-        precision = resolve_precision(self.precision, images.device)
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """float32 [images, features]"""
         alone = not (self.learning and torch.is_grad_enabled())
         parts = images.split(inference_batch(self.image_size, images.device)) if alone else [images]
-        with autocast(precision, images.device):
-            if cut is not None:
-                return torch.cat([self._before(part, cut) for part in parts]).float()
+        with self.precise():
             return torch.cat([self.output_and_features(part)[1] for part in parts]).float()

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from orchestrator.sweep.configuration import Head
+from orchestrator.training import cuts
 from orchestrator.training.draws import Step
 from orchestrator.training.feeds import Feed, batches
 from orchestrator.training.heads import HeadStack
@@ -38,7 +39,7 @@ class Branch(nn.Module):
         if self.backbone and inputs.ndim == 4:
             return self.backbone(inputs)
         if self.backbone and self.cut is not None:
-            return self.backbone.after(inputs, self.cut)
+            return cuts.after(self.backbone, inputs, self.cut)
         return inputs
 
     def forward(self, inputs: torch.Tensor, step: Step | None) -> torch.Tensor:

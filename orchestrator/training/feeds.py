@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
 
 from orchestrator.sweep.configuration import Phase
+from orchestrator.training import cuts
 from orchestrator.training.augmentation import augment
 from orchestrator.training.hardware import inference_batch, to_device
+
+if TYPE_CHECKING:
+    from orchestrator.training.backbone import Backbone
 
 Rows = Callable[[np.ndarray], np.ndarray]
 
@@ -64,14 +68,15 @@ def batches(feed: Feed, rows: np.ndarray) -> list[np.ndarray]:
 
 @torch.no_grad()
 def compute_view(
-    backbone: torch.nn.Module,
+    backbone: "Backbone",
     feed: ImageFeed,
     rows: np.ndarray,
     epoch: int | None,
     cut: int | None = None,
 ) -> np.ndarray:
     """float32 [rows, features]"""
-    parts = [backbone(feed(batch, epoch)[0], cut) for batch in batches(feed, rows)]
+    images = (feed(batch, epoch)[0] for batch in batches(feed, rows))
+    parts = [backbone(x) if cut is None else cuts.before(backbone, x, cut) for x in images]
     return torch.cat(parts).cpu().numpy()
 
 

@@ -6,10 +6,26 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from orchestrator.training.backbone import Backbone, watching
+from orchestrator.training.backbone import Backbone
 from orchestrator.training.classifier import Branch, Classifier
+from orchestrator.training.hooks import watching
 
 MOST_STAGES = 5
+
+
+def _resized(maps: torch.Tensor, size: int) -> torch.Tensor:
+    return functional.interpolate(maps.sum(1, keepdim=True), (size, size), mode="bilinear")[:, 0]
+
+
+def _every_stage(
+    maps: list[torch.Tensor], slopes: torch.Tensor, centre: torch.Tensor, size: int
+) -> torch.Tensor:
+    """What each place adds to the logit through each stage's mean, against a training image."""
+    widths = [one.shape[1] for one in maps]
+    parts = zip(
+        maps, *(t[..., None, None].split(widths, -3) for t in (slopes, centre)), strict=True
+    )
+    return torch.stack([_resized((one - mean) * slope, size) for one, slope, mean in parts]).sum(0)
 
 
 def _branch_map(
@@ -19,15 +35,18 @@ def _branch_map(
     assert backbone is not None
     earlier: list[torch.Tensor] = []
     # Asking for the images' gradient makes a frozen backbone record its graph.
-    with watching(backbone.stages()[-2:-1], lambda _, output: earlier.append(output)):
+    with watching(backbone.stages()[:-1], lambda _, out: earlier.append(out)):
         output, features = backbone.output_and_features(images.clone().requires_grad_())
+    score = branch.head(features).sum(1).gather(1, targets[:, None]).sum()
+    if scaler := branch.head.standardise:
+        maps = [backbone.as_map(one.detach()) for one in (*earlier, output)]
+        (slopes,) = torch.autograd.grad(score, features)
+        return _every_stage(maps, slopes, scaler.mean.mean(0), size).relu()
     # A transformer's head may read its class token alone, so its last patches have no gradient.
-    layer = earlier[0] if output.ndim == 3 and earlier else output
-    logits = branch.head(features).sum(1)
-    (gradient,) = torch.autograd.grad(logits.gather(1, targets[:, None]).sum(), layer)
+    layer = earlier[-1] if output.ndim == 3 and earlier else output
+    (gradient,) = torch.autograd.grad(score, layer)
     weights = backbone.as_map(gradient).mean((2, 3), keepdim=True)
-    heat = (weights * backbone.as_map(layer.detach())).sum(1, keepdim=True).relu()
-    return functional.interpolate(heat, (size, size), mode="bilinear")[:, 0]
+    return _resized((weights * backbone.as_map(layer.detach())).sum(1, keepdim=True).relu(), size)
 
 
 @torch.enable_grad()
@@ -50,7 +69,8 @@ def grad_cam(
 @torch.no_grad()
 def feature_maps(backbone: Backbone, image: torch.Tensor, channels: int) -> list[np.ndarray]:
     """For a few stages from first to last, the channels that vary most: [channels, h, w]."""
-    stages = backbone.stages()
+    if not (stages := backbone.stages()):
+        return [backbone.as_map(backbone.output(image[None]))[0, :channels].cpu().numpy()]
     chosen = np.unique(np.linspace(0, len(stages) - 1, MOST_STAGES).round().astype(int))
     maps: list[torch.Tensor] = []
     with watching(

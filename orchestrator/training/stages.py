@@ -5,7 +5,9 @@ from contextlib import suppress
 import torch
 from torch import nn
 
-from orchestrator.training.backbone import Backbone, has_weights, watching
+from orchestrator.training import cuts
+from orchestrator.training.backbone import Backbone, has_weights
+from orchestrator.training.hooks import watching
 
 # The output of earlier stages is too large to be worth storing.
 MOST_CUTS = 2
@@ -19,7 +21,7 @@ def _can_cut(
     later = set(filter(has_weights, backbone.modules_after(stage)))
     if later and later.isdisjoint(order[: order.index(stage)]):
         with suppress(Exception):  # shapes that do not fit fail in many ways
-            resumed = backbone.after(backbone(image, cut), cut)
+            resumed = cuts.after(backbone, cuts.before(backbone, image, cut), cut)
             return resumed.shape == whole.shape and torch.allclose(resumed, whole, 1e-3, 1e-5)
     return False
 

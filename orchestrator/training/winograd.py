@@ -1,8 +1,8 @@
-"""3 × 3 convolutions by Winograd's minimal filtering (Lavin and Gray, 2016), to train on a CPU.
+"""3 × 3 convolutions by Winograd's minimal filtering (Lavin and Gray, 2016), for a CPU.
 
 PyTorch's CPU convolution already runs near the processor's peak, so only fewer multiplications
 can beat it. This needs a third to a quarter of them, as a few large matrix products. That
-pays for a forward and backward pass in fp32 with AVX2; a forward pass alone gains too little.
+pays in fp32 with AVX2.
 """
 
 import math
@@ -15,9 +15,9 @@ from torch import nn
 from torch.nn import functional
 
 POINTS = (0, 1, -1, 0.5, -2)  # these keep rounding near that of the direct sum
-FEWEST_CHANNELS = 64
-# With fewer tiles, transforming and reading the weights costs more than is saved.
-FEWEST_TILES = 16
+# With fewer channels or tiles, the transforms cost more than is saved. A forward pass saves less.
+FEWEST_CHANNELS, FEWEST_TILES = 64, 16
+FORWARD_ONLY = 2
 
 
 @cache
@@ -55,16 +55,26 @@ class _Tiles(torch.autograd.Function):
 
 
 class WinogradConv2d(nn.Conv2d):
+    _kept: tuple[tuple[int, int], torch.Tensor] | None = None
+
+    def _filters(self, tile: int) -> torch.Tensor:
+        """Frozen weights are transformed once."""
+        key = tile, self.weight._version
+        if self.weight.requires_grad or not self._kept or self._kept[0] != key:
+            filters = _transforms(tile)[1] @ self.weight.permute(2, 3, 0, 1).reshape(9, -1)
+            self._kept = None if self.weight.requires_grad else (key, filters)
+        return self._kept[1] if self._kept else filters
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         images, channels, height, width = x.shape
         tile = min((4, 3), key=lambda n: math.ceil(height / n) * (n + 2))
         rows, columns = math.ceil(height / tile), math.ceil(width / tile)
-        few = images * rows * columns < FEWEST_TILES or height < 3
-        learning = self.weight.requires_grad and torch.is_grad_enabled()
-        if few or not learning or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+        scale = 1 if self.weight.requires_grad and torch.is_grad_enabled() else FORWARD_ONLY
+        few = images * rows * columns < scale * FEWEST_TILES or height < 3
+        narrow = min(self.weight.shape[:2]) < scale * FEWEST_CHANNELS
+        if few or narrow or not x.is_cpu or torch.is_autocast_enabled("cpu"):
             return super().forward(x)
-        inputs, weights, outputs = _transforms(tile)
-        filters = weights @ self.weight.permute(2, 3, 0, 1).reshape(9, -1)
+        (inputs, _, outputs), filters = _transforms(tile), self._filters(tile)
         margins = 0, 0, 1, columns * tile - width + 1, 1, rows * tile - height + 1
         tiles = _Tiles.apply(functional.pad(x.permute(0, 2, 3, 1), margins), tile)
         spectra = (inputs @ tiles.view(len(inputs), -1)).view(len(inputs), -1, channels)
@@ -80,6 +90,5 @@ def use_winograd(net: nn.Module) -> None:
     for module in net.modules():
         if type(module) is nn.Conv2d and module.padding_mode == "zeros":
             plain = module.stride == module.padding == module.dilation == (1, 1)
-            wide = min(module.weight.shape[:2]) >= FEWEST_CHANNELS
-            if plain and wide and module.groups == 1 and module.kernel_size == (3, 3):
+            if plain and module.groups == 1 and module.kernel_size == (3, 3):
                 module.__class__ = WinogradConv2d

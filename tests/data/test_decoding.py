@@ -64,6 +64,9 @@ FORMS = {
     "dicom 8": lambda: dicom(FILM, 8),
     "dicom 12": lambda: dicom(TWELVE, 12),
     "monochrome1": lambda: dicom(4095 - TWELVE, 12, "MONOCHROME1"),
+    "rescaled": lambda: dicom(TWELVE, 12, RescaleSlope=1, RescaleIntercept=10),
+    "empty rescale": lambda: dicom(TWELVE, 12, RescaleSlope=None, RescaleIntercept=None),
+    "no preamble": lambda: dicom(TWELVE, 12)[132:],
     "rle": lambda: dicom(TWELVE, 12, syntax=RLELossless),
     "jpeg 2000": lambda: dicom(
         FILM.astype(np.uint16) * 257, 16, syntax=pydicom.uid.JPEG2000Lossless
@@ -82,6 +85,15 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_lossless_form_gives_the_same_pixels(form):
     assert np.array_equal(decode(FORMS[form]()).image, FILM)
+
+
+def test_a_dark_film_is_not_brightened():
+    dark = FILM // 5
+    for content in (
+        saved(dark * np.uint16(257)),
+        dicom(np.rint(dark * (4095 / 255)).astype("u2"), 12),
+    ):
+        assert np.array_equal(decode(content).image, dark)
 
 
 def test_colour_and_the_dicom_patient_survive():

@@ -11,7 +11,7 @@ import orchestrator
 from orchestrator import InputError
 from orchestrator.data.audit import alarms, audit, copies
 from orchestrator.data.dataset import build_dataset
-from orchestrator.data.duplicates import similar_pairs
+from orchestrator.data.duplicates import copy_pairs
 from orchestrator.data.folds import EXCLUDED, TEST, Folds, split_groups
 from orchestrator.data.listing import list_images
 from orchestrator.data.phantoms import make_phantoms
@@ -130,7 +130,9 @@ def test_buckets_find_the_copies_in_a_large_set():
     originals = random.normal(size=(6000, 256)) + random.normal(size=256)
     planted = originals[:100] + 0.1 * random.normal(size=(100, 256))
     signature = (np.concatenate([originals, planted]) * 15).astype(np.int8)
-    assert similar_pairs(signature) == {(row, 6000 + row) for row in range(100)}
+    assert copy_pairs(signature, [None] * len(signature)) == {
+        (row, 6000 + row) for row in range(100)
+    }
 
 
 def test_check_and_init(phantoms, tmp_path):
@@ -154,3 +156,28 @@ def test_dicom_ids_outrank_file_names_unless_all_are_alike(own_phantoms, ids, pa
         number = int(file.name[7:12]) % ids
         file.write_bytes(dicom(np.asarray(Image.open(file)), 8, PatientID=f"P{number}"))
     assert read(own_phantoms, "validation.folds=2")[0].images.patient.nunique() == patients
+
+
+def test_a_look_alike_does_not_hide_a_true_copy():
+    base, other = np.random.default_rng(0).normal(0, 30, (2, 256))
+    signature = np.stack([base + 0.2 * other, base, base]).astype(np.int8)
+    assert copy_pairs(signature, ["a", "b", "c"]) == {(1, 2)}
+    assert copy_pairs(signature, [None, "b", "c"]) == {(0, 1), (0, 2)}
+
+
+def test_one_patient_written_in_two_ways_is_one_group(phantoms, tmp_path):
+    names = ["Patient007_a", "patient7_b", "train/person1_virus_1", "test/person1_virus_2"]
+    names += [f"film{number}" for number in range(20)]
+    for number, (name, file) in enumerate(zip(names, phantoms.glob("*/*_0.png"), strict=False)):
+        (target := tmp_path / "ab"[number % 2] / f"{name}.png").parent.mkdir(0o777, True, True)
+        shutil.copy(file, target)
+    sizes = read(tmp_path)[0].images.groupby("group").size()
+    assert sorted(sizes) == [1] * 20 + [2, 2]
+
+
+def test_a_placeholder_is_no_patient(phantoms, tmp_path):
+    for number, file in enumerate(sorted(phantoms.glob("*/*_0.png"))[:24]):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        patient = "ANON" if number < 20 else f"P{number}"
+        (folder / str(number)).write_bytes(dicom(np.array(Image.open(file)), 8, PatientID=patient))
+    assert read(tmp_path)[0].images.patient.count() == 4

@@ -235,8 +235,64 @@ def test_masks_and_dates_are_not_images_and_patients(listed):
 def test_rows_never_vanish_into_a_quote_or_another_sheet(listed):
     with pytest.raises(InputError, match="quote"):
         listed("a.png b.png", 'image,label,notes\na.png,1,"odd\nb.png,2,\n')
+    for rows in ('a.png,1,"odd\nb.png,2', 'a.png,1,"odd\nb.png,2,\nc.png,3,"odd'):
+        with pytest.raises(InputError, match="quote"):
+            listed([], f"image,label,notes\n{rows}")
     with pd.ExcelWriter(content := io.BytesIO()) as book:
         for sheet in ("train", "test"):
             pd.DataFrame({"image": ["a.png"], "label": [1]}).to_excel(book, sheet_name=sheet)
     with pytest.raises(InputError, match="several sheets"):
         listed([], content.getvalue(), "list.xlsx")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "train_set/covid/a.png test_set/well/b.png",
+        "Training_Data/covid/a.png eval/well/b.png",
+        "set/covid/a.png set/well/b.png set/set/covid/a.png set/set/well/b.png",
+        "covid/a.png well/b.png set/covid/a.png set/well/b.png",
+        "set/covid/a.png set/well/b.png set/preview.png",
+        "covid/a.png covid/a_mask.png well/b.png",
+    ],
+)
+def test_the_classes_are_found_however_the_folders_are_wrapped(listed, files):
+    assert sorted(label for label, _ in listed(files).values()) == ["covid", "well"]
+
+
+def test_a_folders_metadata_gives_labels_or_patients(listed):
+    files = "covid/a.png well/b.png docs/c.png"
+    found = listed(files, "file,finding\na.png,x\nb.png,y", "metadata.csv", path=".")
+    assert found == {"covid/a.png": ("x", ""), "well/b.png": ("y", "")}
+    assert reasons(listed) == {"docs/c.png": "not in the manifest"}
+    found = listed(files, "file,Patient No\na.png,7\nb.png,Unknown", "metadata.csv", path=".")
+    assert list(found.values()) == [("covid", "7"), ("docs", ""), ("well", "")]
+
+
+def test_a_pattern_never_picks_one_of_two_labels(listed):
+    with pytest.raises(InputError, match="covid, normal"):
+        listed("covid_set/normal/a.png", label_pattern="(covid|normal)")
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        ("image,label\na,+\nb,-\nc,", ["+", "-"]),
+        ("image,label\na,1.0\nb,0.0\nc,-1.0", ["1", "0"]),
+        ("image,label\na,1\nb,-1", ["1", "-1"]),
+        ("ID,Study 12\nimage,label\na,x\nb,y", ["x", "y"]),
+        ('image,label,note\na,x,"two\nsmall, round, dense"\nb,y,', ["x", "y"]),
+    ],
+)
+def test_labels_are_read_as_meant(listed, rows, labels):
+    assert [label for label, _ in listed("a.png b.png c.png", rows).values()] == labels
+
+
+def test_parquet_with_an_index_and_lists_of_labels(listed):
+    table = pd.DataFrame({"image": ["a", "b"], "label": [["x"], ["y", "z"]]}).set_index("image")
+    found = listed("a.png b.png", table.to_parquet(), "list.parquet", classes=["x", "y"])
+    assert found == {"a.png": ("x", ""), "b.png": ("y", "")}
+
+
+def test_a_missing_file_is_not_replaced_by_a_namesake(listed):
+    assert list(listed("1.png normal/2.png", "image,label\nnormal/1.png,x")) == ["normal/1.png"]

@@ -13,8 +13,10 @@ from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from tests.support import (
+    COMMAND,
     assert_same_predictions,
     command,
+    epochs_lasting,
     free_port,
     one_thread,
     probabilities,
@@ -28,7 +30,8 @@ pytestmark = pytest.mark.cluster
 
 
 class Cluster:
-    def __init__(self, *options):
+    def __init__(self, program, *options):
+        self.program = program
         script = Path(__file__).parents[2] / "cluster/local.py"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen([sys.executable, script, *options], **pipes)
@@ -38,9 +41,8 @@ class Cluster:
         self.head = told | {"RAY_AUTH_MODE": "token"}
 
     def submit(self, sweep, out, *more, **env):
-        return command(
-            "submit", sweep, "--address", self.address, "--out", out, *more, env=self.token | env
-        )
+        arguments = "submit", sweep, "--address", self.address, "--out", out, *more
+        return command(*arguments, env=self.token | env, program=self.program)
 
     def lose_a_worker(self):
         print("lose", file=self.process.stdin, flush=True)
@@ -61,19 +63,18 @@ class Cluster:
         self.process.communicate(timeout=60)
 
 
-def test_a_job_survives_a_lost_node_and_a_stop(storage, phantoms, tmp_path):
+def test_a_job_survives_a_lost_node_and_a_stop(installed, storage, phantoms, tmp_path):
     data, study = storage / "the 'x' rays", storage / 'a "study"; $(true)'
     for file in phantoms.glob("*/*.png"):
         (data / file.relative_to(phantoms).as_posix()).write(file.read_bytes(), durable=False)
-    sweep = tiny_sweep(
-        data, trainable="all", optimizer="sgd", lr=[1e-5, 2e-5, 3e-5, 4e-5], epochs=8
-    )
+    sweep = tiny_sweep(data, trainable="all", optimizer="sgd", lr=[1e-5, 2e-5, 3e-5, 4e-5])
+    sweep["training"]["epochs"] = epochs_lasting(1.5, sweep, tmp_path)
     file = write_sweep(tmp_path, sweep)
 
     def done():
         return len((study / "results").files())
 
-    with Cluster("--gpus=1") as cluster:  # logical ones, which is enough to show the placement
+    with Cluster(installed, "--gpus=1") as cluster:  # logical ones show the placement
         submitted = cluster.submit(file, study, RAY_ADDRESS="http://127.0.0.1:1")
         assert submitted.returncode == 0, submitted.stderr
         wait_for(done)
@@ -102,7 +103,7 @@ def test_mistakes_and_two_workers_on_one_fit(phantoms, tmp_path):
     sweep["training"]["head"] = {"hidden": [8], "dropout": 0.2}
     sweep["validation"] = {"folds": 1}
     file = write_sweep(tmp_path, sweep)
-    with Cluster() as cluster:
+    with Cluster(COMMAND) as cluster:
         wrong = cluster.submit(file, tmp_path / "study", RAY_AUTH_TOKEN="0" * 64)
         nowhere = command(
             "submit",

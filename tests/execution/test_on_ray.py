@@ -23,6 +23,7 @@ from tests.support import (
     COMMAND,
     assert_same_predictions,
     command,
+    epochs_lasting,
     one_thread,
     probabilities,
     tiny_sweep,
@@ -30,6 +31,12 @@ from tests.support import (
     without_ray,
     write_sweep,
 )
+
+
+@pytest.fixture(autouse=True)
+def two_cpus(monkeypatch):
+    """How packs are split, and what they take, follows the number of cores."""
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2}')
 
 
 @pytest.fixture
@@ -134,8 +141,8 @@ def test_bad_input_ends_in_one_clear_message(
 
 
 def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phantoms, tmp_path):
-    rates = [1e-4 * step for step in range(1, 11)]
-    sweep = tiny_sweep(phantoms, trainable="all", lr=rates, epochs=4, optimizer="sgd")
+    sweep = tiny_sweep(phantoms, trainable="all", lr=[1e-5, 2e-5, 3e-5, 4e-5], optimizer="sgd")
+    sweep["training"]["epochs"] = epochs_lasting(0.7, sweep, tmp_path)
     file, study = write_sweep(tmp_path, sweep), tmp_path / "study"
     with without_ray(), one_thread():
         undisturbed = orchestrator.run(sweep, tmp_path / "undisturbed")
@@ -147,7 +154,7 @@ def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phant
     assert (
         kill_and_resume(["run", file, "--out", study], study, signals, seed=0, early_share=0) == 2
     )
-    assert 2 <= len(results()) < 26
+    assert 2 <= len(results()) < 10
 
     def resume_and(harm):
         process = psutil.Popen([*COMMAND, "resume", study], stderr=subprocess.PIPE, text=True)
@@ -167,11 +174,12 @@ def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phant
     cut.write_bytes(cut.read_bytes()[:100])
     output, status = resume_and(psutil.Process.kill)
     assert status == 0, output
+    assert "ActorDiedError" in orchestrator.logs(study, ray=True)
     assert "the worker died" in output and f"{cut} is damaged" in output
     trainings = Counter(
         (r.config_id, r.fold) for r in Ledger(Store.open(study), "auc").all_trainings()
     )
-    assert list(trainings.values()) == [1] * 30
+    assert list(trainings.values()) == [1] * 12
     assert_same_predictions(
         probabilities(orchestrator.open_study(study)), probabilities(undisturbed), 0
     )
@@ -216,8 +224,8 @@ with private_ray() as scratch:
     assert len(set(packs)) <= 2  # a process for each slot, in all four rounds
 
 
-def test_the_demo(tmp_path):
-    done = command("demo", cwd=tmp_path)
+def test_the_demo_from_a_wheel(installed, tmp_path):
+    done = command("demo", cwd=tmp_path, program=installed)
     assert done.returncode == 0, done.stderr
     report = orchestrator.open_study(tmp_path / "demo-study")
     board, page = report.leaderboard, (tmp_path / "demo-study/report/index.html").read_text()
@@ -263,4 +271,5 @@ main()
     )
     assert done.returncode == 0, done.stderr
     assert "An attempt at 4 fits failed: the worker ran out of memory" in done.stderr
+    assert done.stderr.count("An attempt") == 1
     assert orchestrator.status(tmp_path / "study").fits["complete"] == 12

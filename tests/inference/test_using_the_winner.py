@@ -156,26 +156,27 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
         data, backbone="resnet18.a1_in1k", pretrained=True, image_size=224, epochs=60, lr=1e-2
     )
     sweep["data"]["classes"] = ["synthetic_normal", "synthetic_pneumonia"]
-    orchestrator.run(
-        sweep, tmp_path / "study", overrides=["validation.folds=1", "training.loss=cross_entropy"]
-    )
-    orchestrator.export(tmp_path / "study", tmp_path / "model")
-    model = open_model(tmp_path / "model")
+    sweep["training"] |= {"loss": "cross_entropy", "head": {"pool": ["avg", "stages"]}}
+    board = orchestrator.run(
+        sweep, tmp_path / "study", overrides=["validation.folds=1"]
+    ).leaderboard
+    for pool, name in zip(board["head.pool"], board.config_id, strict=True):
+        orchestrator.export(tmp_path / "study", tmp_path / pool, config=name)
     unseen = make_phantoms(tmp_path / "unseen", patients=30, size=224, seed=1, contrast=4)
     lesions = {
         n: v[0]
         for n, v in json.loads((unseen / "lesions.json").read_text()).items()
         if "pneumonia" in n
     }
-    (member,) = model.members
-    images = member.images(pixels_of(model, [unseen / name for name in lesions])[224])
-    heat = grad_cam(member.classifiers, images, np.ones(len(images), int), 224)
-    y, x = np.divmod(heat.reshape(len(heat), -1).argmax(1), 224)
     places = pd.DataFrame(lesions.values())
-    # The map has 7 cells a side, so the peak's cell must touch the lesion, as one in ten would.
-    assert (
-        np.hypot(x / 224 - places.x, y / 224 - places.y) < places.radius + 2**0.5 / 14
-    ).mean() >= 0.8
+    for pool in ("stages", "avg"):
+        (member,) = (model := open_model(tmp_path / pool)).members
+        images = member.images(pixels_of(model, [unseen / name for name in lesions])[224])
+        heat = grad_cam(member.classifiers, images, np.ones(len(images), int), 224)
+        y, x = np.divmod(heat.reshape(len(heat), -1).argmax(1), 224)
+        # The map has 7 cells a side, so the peak's cell must touch the lesion, as one in ten would.
+        distance = np.hypot(x / 224 - places.x, y / 224 - places.y)
+        assert (distance < places.radius + 2**0.5 / 14).mean() >= 0.8, pool
 
     branch = member.classifiers[0].parts[0]
 

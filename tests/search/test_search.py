@@ -93,6 +93,27 @@ def test_racing_drops_the_beaten_and_can_be_undone(tmp_path, here):
     assert len(trained(here)) == len(set(trained(here))) == 12
 
 
+def test_a_race_spares_each_kind_of_model_for_the_ensemble(tmp_path, here):
+    data = make_phantoms(tmp_path / "xrays", patients=180, size=48, contrast=4)
+    sweep = tiny_sweep(data, backbone="test_vit", lr=[1e-9, 2e-2, 3e-2], epochs=8)
+    weak = sweep["training"] | {"backbone": "test_resnet", "lr": 1e-9, "epochs": 1}
+    sweep["training"] = [sweep["training"], weak]
+    sweep["search"] = {"race": True, "ensemble": True, "metric": "log_loss"}
+    board = orchestrator.run(sweep, tmp_path / "study").leaderboard
+    hopeless = board[board.lr == 1e-9].set_index("backbone").status
+    assert hopeless.to_dict() == {"test_vit": "dropped", "test_resnet": "complete"}
+
+
+def test_racing_works_with_tpe(tmp_path, here):
+    data = make_phantoms(tmp_path / "xrays", patients=180, size=48, contrast=4)
+    sweep = tiny_sweep(data, backbone="test_vit", lr={"low": 1e-8, "high": 3e-2, "log": True})
+    sweep["training"]["epochs"] = 8
+    sweep["search"] = {"method": "tpe", "trials": 16, "race": True, "metric": "log_loss"}
+    board = orchestrator.run(sweep, tmp_path / "study").leaderboard
+    assert len(board) == 16 and set(board.status) == {"complete", "dropped"}
+    assert len(trained(here)) == board.folds_done.sum()
+
+
 def test_racing_waits_until_there_is_enough_to_tell(phantoms, tmp_path, here):
     sweep = tiny_sweep(phantoms, lr=[1e-9, 3e-2]) | {"search": {"race": True}}
     assert set(orchestrator.run(sweep, tmp_path).leaderboard.status) == {"complete"}

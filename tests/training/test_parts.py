@@ -218,3 +218,12 @@ def test_winograd_convolution_and_its_gradients_are_pytorchs(shape, bias):
     )
     assert not torch.equal(ours[0], theirs[0])
     assert all((a - b).norm() < 1e-5 * b.norm() for a, b in zip(ours, theirs, strict=True))
+
+
+def test_a_frozen_winograd_convolution_follows_its_weights():
+    fast, x = nn.Conv2d(128, 128, 3, padding=1).requires_grad_(False), torch.randn(4, 128, 14, 14)
+    use_winograd(fast)
+    for _ in range(2):
+        plain = nn.Conv2d(128, 128, 3, padding=1)
+        fast.load_state_dict(plain.state_dict())
+        assert 0 < (fast(x) - plain(x)).norm() < 1e-5 * plain(x).norm()

@@ -1,0 +1,41 @@
+"""Results by the values of a manifest's column."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from orchestrator.data.listing import COLUMN
+from orchestrator.data.tables import plain
+from orchestrator.errors import InputError, suggest
+from orchestrator.reporting.measures import overall_table
+from orchestrator.reporting.model import Block
+
+MOST_SUBGROUPS = 50
+
+
+def find_column(images: pd.DataFrame, name: str) -> str | None:
+    return next((column for column in images if plain(column) == plain(COLUMN + name)), None)
+
+
+def subgroup_column(images: pd.DataFrame, name: str) -> str:
+    if (column := find_column(images, name)) is None:
+        known = [c.removeprefix(COLUMN) for c in images if c.startswith(COLUMN)]
+        hint = suggest(name, known) if known else "Subgroups need a manifest with further columns."
+        raise InputError(f"report.subgroups: the data has no column '{name}'. {hint}")
+    if images[column].nunique() > MOST_SUBGROUPS:
+        raise InputError(
+            f"report.subgroups: '{name}' has over {MOST_SUBGROUPS} values. "
+            "Add a column that groups them, such as age bands, and name that."
+        )
+    return column
+
+
+def subgroup_tables(block: Block, name: str) -> Iterator[pd.DataFrame]:
+    images = block.cohort.images.iloc[block.rows]
+    values = images[subgroup_column(images, name)].fillna("not given")
+    for value in sorted(values.unique()):
+        mask = (values == value).to_numpy()
+        part = block.where(mask)
+        axes = {"config_id": block.ids, "column": [name], "value": [value]}
+        table = overall_table(axes, part.scores(), part.scores(block.cohort.weights))
+        yield table.assign(patients=images.group[mask].nunique())
