@@ -70,10 +70,16 @@ def map_jobs(
     context.enable_progress_bars = context.print_on_execution_start = False
     context.enable_auto_log_stats = False
     groups = [ray.put(group) for group in _groups(jobs, slots, bool(resources.get("GPU")))]
-    count = len(groups)
-    rows = ray.data.range(count, override_num_blocks=count)
-    options = {f"num_{name.lower()}s": amount for name, amount in resources.items() if amount}
-    outcomes = rows.map(_run_jobs, fn_args=(study, groups), max_retries=RETRIES, **options)
+    rows = ray.data.from_items(
+        [{"id": i} for i in range(len(groups))], override_num_blocks=len(groups)
+    )
+    outcomes = rows.map(
+        _run_jobs,
+        fn_args=(study, groups),
+        num_cpus=resources["CPU"],
+        num_gpus=resources.get("GPU") or None,
+        max_retries=RETRIES,
+    )
     advance(done := 0)
     try:
         for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
