@@ -6,6 +6,7 @@ from typing import Any
 import ray.train
 import ray.train.torch
 
+from orchestrator.allocator import keep_freed_memory
 from orchestrator.execution.pack import PackRun
 from orchestrator.execution.privacy import restore_home
 from orchestrator.execution.worker import StudyKey, claim_device, open_store
@@ -18,6 +19,7 @@ START_ATTEMPTS = 10
 
 def _member(config: dict[str, Any]) -> None:
     restore_home()
+    keep_freed_memory()
     pack, context = config["pack"], ray.train.get_context()
     device = claim_device(pack.threads, pack.resources["GPU"])
     if device.type == "cuda":

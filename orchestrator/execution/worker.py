@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.allocator import keep_freed_memory
 from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, is_full_disk
 from orchestrator.execution.privacy import restore_home
 from orchestrator.storage import Location
@@ -45,9 +46,8 @@ def require_sight(what: str, file: str, who: str | None = None) -> None:
 def claim_device(threads: int, gpus: float) -> "torch.device":
     import torch
 
-    from orchestrator.training.hardware import default_device, keep_freed_memory
+    from orchestrator.training.hardware import default_device
 
-    keep_freed_memory()
     torch.set_num_threads(threads)
     # Late in training, gradients and moments underflow, and a CPU is very slow on such numbers.
     torch.set_flush_denormal(True)
@@ -58,6 +58,7 @@ def claim_device(threads: int, gpus: float) -> "torch.device":
 def attempt(work: Callable[[], object]) -> Outcome:
     """Errors return as data, so that the driver decides what each one means."""
     restore_home()
+    keep_freed_memory()
     try:
         return {"value": work()}
     except DamagedFileError as error:

@@ -37,7 +37,7 @@ def _described(member: Member, backbone_files: dict[str, str]) -> dict[str, Any]
         "config_id": member.config_id,
         "preprocessing": {
             "image_size": phase.image_size,
-            "resize": "bicubic, the whole image to a square",
+            "resize": "the whole image to a square, by Pillow: BICUBIC, reducing_gap=2",
             "normalize": phase.normalize,
         },
         # A local weights file's path is of no use elsewhere.

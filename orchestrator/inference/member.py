@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from orchestrator.allocator import keep_freed_memory
 from orchestrator.inference.assembly import trunks
 from orchestrator.storage import Location
 from orchestrator.study.arrays import Tensors
@@ -14,7 +15,7 @@ from orchestrator.study.backbones import BackboneFacts
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.training.classifier import Classifier
 from orchestrator.training.feeds import Feed, ImageFeed, compute_view, fixed_features
-from orchestrator.training.hardware import default_device, keep_freed_memory
+from orchestrator.training.hardware import default_device
 from orchestrator.training.loop import predict
 
 

@@ -1,7 +1,5 @@
 """What differs between a CPU and a GPU, in one place."""
 
-import ctypes
-import platform
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
@@ -48,12 +46,3 @@ def to_device(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.T
     """A pinned copy does not wait for the GPU, so the next batch is read while this one runs."""
     tensor = torch.as_tensor(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-
-@cache
-def keep_freed_memory() -> None:
-    """By default glibc hands each activation back to the kernel, and faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
-            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)

@@ -12,11 +12,12 @@ import numpy as np
 import timm
 import torch
 
+from orchestrator.allocator import keep_freed_memory
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.training.backbone import Backbone
 from orchestrator.training.classifier import Classifier, Trunk
 from orchestrator.training.feeds import ImageFeed
-from orchestrator.training.hardware import default_device, device_name, keep_freed_memory
+from orchestrator.training.hardware import default_device, device_name
 from orchestrator.training.loop import Split, Training
 
 BATCH = 32

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 import orchestrator
+from orchestrator.execution.privacy import environment
 from orchestrator.execution.session import Session
 from orchestrator.storage import Location
 from tests.support import tiny_sweep
@@ -64,9 +65,8 @@ def ingest(data, size):
 
 
 def warm_up(folder):
-    """Ray ends idle workers, so this comes just before each timing."""
     warm = Path(tempfile.mkdtemp(dir=folder), "warm")
-    write_images(warm, 240, 48)
+    write_images(warm, 400, 768)  # enough for every core's worker to start
     ingest(warm, 32)
 
 
@@ -92,6 +92,8 @@ def many(folder):
 
 def main(case):
     with tempfile.TemporaryDirectory() as scratch, Session(Location.of(scratch) / "log") as session:
+        # Otherwise Ray ends a warm worker between two runs, and start-up is timed after all.
+        session.enter_context(environment({"RAY_idle_worker_killing_time_threshold_ms": "600000"}))
         session.start()
         lines = list({"large": large, "many": many}[case](Path(scratch)))
     print(*lines, sep="\n")
