@@ -10,7 +10,7 @@ SMALL = [
     "training.epochs=1",
 ]
 SHRUNK = {
-    "auto": (0, []),
+    "auto": (6, ["search.race=false"]),
     "five-axis": (180, []),
     "demo": (48, []),
     "gradcam-transfer": (
@@ -28,6 +28,7 @@ def test_every_preset_runs(name, phantoms, tmp_path, here):
     configurations, overrides = SHRUNK[name]
     report = orchestrator.run(name, tmp_path, data=phantoms, overrides=[*SMALL, *overrides])
     board = report.leaderboard
+    assert ("ensemble" in set(board.backbone)) == (name == "auto")
     assert board.status.tolist() == ["complete"] * configurations
     assert (
         (board[["train_seconds", "test_ms_per_image", "parameters", "trainable_parameters"]] > 0)

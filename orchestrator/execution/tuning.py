@@ -158,6 +158,15 @@ class _Handover(FIFOScheduler):
     def on_trial_add(self, controller: Any, trial: Any) -> None:
         self.release = controller._tune_controller._actor_manager.cleanup
 
+    def choose_trial_to_run(self, controller: Any) -> Any:
+        """Tune gives a free worker to this trial, and ends any that was starting for it. If that
+        were always the oldest, a cluster whose packs are shorter than a start-up would never fill.
+        """
+        actors = controller._tune_controller._trial_to_actor
+        unplaced = controller._tune_controller._actor_manager._pending_actors_to_attrs
+        pending = (trial for trial in controller.get_trials() if trial.status == trial.PENDING)
+        return next((one for one in pending if one not in actors or actors[one] in unplaced), None)
+
     def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> str:
         rounds = self.rounds
         pending = len(rounds.unsettled) > len(rounds.running)

@@ -34,8 +34,9 @@ def test_the_study_opens_whole_and_extends(old, here):
 
 
 def test_its_weights_and_its_exported_model_predict_as_they_did(old):
-    leader = orchestrator.export(old / "study", old / "again")
-    wanted = expected("outside").loc[leader]
+    (ensemble,) = set(orchestrator.open_study(old / "study").table("ensembles").config_id)
+    orchestrator.export(old / "study", old / "again", config=ensemble)
+    wanted = expected("outside").loc[ensemble]
     for model in ("model", "again"):
         found = (
             orchestrator.predict(old / model, old / "xrays").set_index("image").filter(like="p_")
