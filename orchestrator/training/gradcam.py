@@ -13,19 +13,16 @@ from orchestrator.training.hooks import watching
 MOST_STAGES = 5
 
 
-def _resized(maps: torch.Tensor, size: int) -> torch.Tensor:
-    return functional.interpolate(maps.sum(1, keepdim=True), (size, size), mode="bilinear")[:, 0]
-
-
 def _every_stage(
-    maps: list[torch.Tensor], slopes: torch.Tensor, centre: torch.Tensor, size: int
+    maps: list[torch.Tensor], slopes: torch.Tensor, centre: torch.Tensor
 ) -> torch.Tensor:
-    """What each place adds to the logit through each stage's mean, against a training image."""
-    widths = [one.shape[1] for one in maps]
-    parts = zip(
-        maps, *(t[..., None, None].split(widths, -3) for t in (slopes, centre)), strict=True
-    )
-    return torch.stack([_resized((one - mean) * slope, size) for one, slope, mean in parts]).sum(0)
+    """What each channel of each stage adds to the logit, against an average training image.
+
+    On the last map's grid, since single cells of early stages mostly show edges.
+    """
+    grid = maps[-1].shape[2], maps[-1].shape[3]
+    coarse = torch.cat([functional.adaptive_avg_pool2d(one, grid) for one in maps], 1)
+    return (coarse - centre[:, None, None]) * slopes[..., None, None]
 
 
 def _branch_map(
@@ -41,12 +38,15 @@ def _branch_map(
     if scaler := branch.head.standardise:
         maps = [backbone.as_map(one.detach()) for one in (*earlier, output)]
         (slopes,) = torch.autograd.grad(score, features)
-        return _every_stage(maps, slopes, scaler.mean.mean(0), size).relu()
-    # A transformer's head may read its class token alone, so its last patches have no gradient.
-    layer = earlier[-1] if output.ndim == 3 and earlier else output
-    (gradient,) = torch.autograd.grad(score, layer)
-    weights = backbone.as_map(gradient).mean((2, 3), keepdim=True)
-    return _resized((weights * backbone.as_map(layer.detach())).sum(1, keepdim=True).relu(), size)
+        evidence = _every_stage(maps, slopes, scaler.mean.mean(0))
+    else:
+        # A transformer's head may read its class token alone, and so none of its last patches.
+        layer = earlier[-1] if output.ndim == 3 and earlier else output
+        (gradient,) = torch.autograd.grad(score, layer)
+        weights = backbone.as_map(gradient).mean((2, 3), keepdim=True)
+        evidence = weights * backbone.as_map(layer.detach())
+    heat = evidence.sum(1, keepdim=True).relu()
+    return functional.interpolate(heat, (size, size), mode="bilinear")[:, 0]
 
 
 @torch.enable_grad()
