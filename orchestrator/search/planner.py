@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from orchestrator.search.racing import can_tell, judge
+from orchestrator.search.racing import can_tell, judge, unopposed
 from orchestrator.study.ledger import FitKey, Ledger, merit
 from orchestrator.study.results import Result
 from orchestrator.study.runs import seconds_spent
@@ -63,9 +63,11 @@ class Planner:
 
     def unfinished(self, folds: int | None = None) -> list[Fit]:
         """Configuration by configuration, so that complete ones arrive early."""
-        fits = (
-            Fit(one, f) for one in self._alive() for f in range(folds or self.ledger.folds.count)
-        )
+        alive, total = self._alive(), self.ledger.folds.count
+        # Those that cannot lose need not wait for a round to end, which would leave cores idle.
+        safe = unopposed(alive, ensemble=self.sweep.search.ensemble) if folds else ()
+        limits = {one.id: total for one in safe}
+        fits = (Fit(one, f) for one in alive for f in range(limits.get(one.id, folds or total)))
         return [fit for fit in fits if not self._is_done(fit) and fit.key not in self.given_up]
 
     def with_ancestors(self, fits: Iterable[Fit]) -> list[Fit]:
@@ -92,9 +94,11 @@ class Planner:
         total = self.ledger.folds.count
         rounds = [n for n in range(1, total) if self.racing and can_tell(self.ledger.folds, n)]
         for count in (*rounds, total):
-            if len(self._alive()) < 2:  # the last in the race can train its folds side by side
-                count = total
-            fits = {one.key: one for fit in self.unfinished(count) for one in self._startable(fit)}
+            fits = {
+                one.key: one
+                for fit in self.unfinished(count if count < total else None)
+                for one in self._startable(fit)
+            }
             if fits:
                 return list(fits.values())
             if count < total:

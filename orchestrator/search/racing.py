@@ -1,5 +1,6 @@
 """Drops configurations that the leader clearly beats on the first folds."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,11 +33,22 @@ def beaten(merits: np.ndarray, samples: np.ndarray) -> tuple[int, dict[int, floa
     return leader, {int(i): float(shares[i]) for i in np.flatnonzero(shares >= CERTAINTY)}
 
 
+def _kind(configuration: Configuration) -> tuple[str, bool]:
+    return configuration.last.backbone, configuration.last.trainable == "head"
+
+
 def _varied(ledger: Ledger, best_first: list[str]) -> set[str]:
     """An ensemble gains most from models that differ in kind, even from weaker ones."""
-    phases = {name: Configuration(ledger.settings[name]).last for name in reversed(best_first)}
-    best = {(phase.backbone, phase.trainable == "head"): name for name, phase in phases.items()}
+    best = {_kind(Configuration(ledger.settings[name])): name for name in reversed(best_first)}
     return {*best.values(), *best_first[:FEWEST_MEMBERS]}
+
+
+def unopposed(alive: Sequence[Configuration], *, ensemble: bool) -> list[Configuration]:
+    """Those that no round can drop."""
+    if len(alive) <= (FEWEST_MEMBERS if ensemble else 1):
+        return list(alive)
+    kinds = Counter(map(_kind, alive) if ensemble else ())
+    return [one for one in alive if kinds[_kind(one)] == 1]
 
 
 def judge(

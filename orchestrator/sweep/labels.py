@@ -5,7 +5,9 @@ from functools import cache
 from typing import Any
 
 from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS
-from orchestrator.sweep.configuration import Augmentation, Head
+from orchestrator.sweep.configuration import Augmentation, Configuration, Head
+
+MOST_AXES_IN_FULL = 6
 
 
 def show(value: object) -> str:
@@ -66,8 +68,15 @@ def varying(rows: Iterable[dict[str, Any]]) -> list[str]:
     return axes
 
 
+@cache
+def _defaults() -> dict[str, Any]:
+    return columns(Configuration({}).settings)
+
+
 def describe(row: dict[str, Any], axes: list[str]) -> str:
-    """Such as 'resnet18.a1_in1k, adam, lr 0.001'."""
+    """Such as 'resnet18.a1_in1k, adam, lr 0.001'. Among many axes, defaults go unsaid."""
+    if len(axes) > MOST_AXES_IN_FULL:
+        axes = [key for key in axes if row.get(key) != _defaults().get(key)]
     return ", ".join(
         row[key] if key in ("backbone", "optimizer") else f"{key} {show(row[key])}"
         for key in dict.fromkeys(["backbone", *axes])

@@ -102,6 +102,13 @@ def test_a_race_spares_each_kind_of_model_for_the_ensemble(tmp_path, here):
     board = orchestrator.run(sweep, tmp_path / "study").leaderboard
     hopeless = board[board.lr == 1e-9].set_index("backbone").status
     assert hopeless.to_dict() == {"test_vit": "dropped", "test_resnet": "complete"}
+    # The only one of its kind trained all its folds in the first round.
+    folds = [pack.fold for pack in here if pack.phase.backbone == "test_vit"]
+    assert sum(pack.phase.backbone == "test_resnet" for pack in here[:4]) == 3 and folds == [
+        0,
+        1,
+        2,
+    ]
 
 
 def test_racing_works_with_tpe(tmp_path, here):
