@@ -12,7 +12,7 @@ from orchestrator.stats.resampling import RESAMPLES
 from orchestrator.sweep.labels import show
 from orchestrator.text import count, listed
 
-SEARCHES = {"grid": "a full grid", "random": "random search", "tpe": "TPE (Optuna)"}
+SEARCHES = {"grid": "a grid", "random": "random search", "tpe": "TPE (Optuna)"}
 
 
 def _design(study: dict[str, Any]) -> Iterator[str]:

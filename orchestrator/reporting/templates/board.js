@@ -22,13 +22,16 @@ const AXES = BOARD.axes.map(({ name, values }) => plainColumn(name, values));
 const STATUS = plainColumn("status", BOARD.status.map((status, row) => (BOARD.ranks[row] === 1 ? "leader" : status)));
 const GAPS = BOARD.differences.map((gap, row) => (BOARD.ranks[row] === 1 ? [0, null, null] : gap));
 const DIFFERENCE = scoreColumn({ name: "against leader", sign: RANKED_BY.sign, values: GAPS }, true);
+// Settings that would push the scores off the screen follow them instead.
+const LEADING = innerWidth < 760 ? 0 : AXES.length > 6 ? 1 : AXES.length;
 const COLUMNS = [
   plainColumn("rank", BOARD.ranks),
-  ...AXES,
+  ...AXES.slice(0, LEADING),
   scoreColumn(RANKED_BY),
   ...(BOARD.ids.length > 1 ? [DIFFERENCE] : []),
   ...OTHER_METRICS.map((metric) => scoreColumn(metric)),
   STATUS,
+  ...AXES.slice(LEADING),
 ];
 // Where settings name a row, its id is a detail. Predictions from elsewhere have only the id.
 if (BOARD.named) {

@@ -61,7 +61,9 @@ function axes(figure) {
   if (figure.kind === "bars") return { xaxis: names, yaxis: values };
   const title = { text: literal(figure.x), standoff: 8 };
   const whole = logs || (figure.x === "epoch" && figure.series[0].x.length < 8);
-  const xaxis = { ...style, ...logs, ...(whole && { dtick: 1 }), title, range: figure.unit && [-0.02, 1.02] };
+  const rates = logs ? [...new Set(figure.series.flatMap(({ x }) => x))] : [];
+  const ticks = logs && rates.length < 5 ? { tickvals: rates, ticktext: rates.map((rate) => Number(rate.toPrecision(3)).toExponential()) } : whole && { dtick: 1 };
+  const xaxis = { ...style, ...logs, ...ticks, title, range: figure.unit && [-0.02, 1.02] };
   return { xaxis, yaxis: { ...values, ...(figure.unit && { range: [-0.02, 1.02] }) } };
 }
 
