@@ -1,5 +1,6 @@
 """Runs packs as the trials of a fresh Ray Tune experiment."""
 
+import re
 import time
 import traceback
 import uuid
@@ -128,7 +129,8 @@ class _Rounds(tune.Callback):
 
     def blame_for_memory(self, trace: str) -> None:
         """Tune gives up altogether on an out-of-memory kill. The other packs are planned again."""
-        named = [trial for trial, actor in self.running.items() if actor in trace]
+        killed = re.findall(r"Selected to kill: \(Actor\((\w+)", trace)
+        named = [trial for trial, actor in self.running.items() if actor in killed]
         for trial_id in (suspects := named or list(self.running or self.unsettled)):
             self.settle(trial_id, _crash(trace) | {"blame": max(0.25, 1 / len(suspects))})
 

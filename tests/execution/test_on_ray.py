@@ -271,5 +271,17 @@ main()
     )
     assert done.returncode == 0, done.stderr
     assert "An attempt at 4 fits failed: the worker ran out of memory" in done.stderr
-    assert done.stderr.count("An attempt") == 1
+    assert "Selected to kill: (Actor(" in orchestrator.logs(tmp_path / "study", ray=True)
     assert orchestrator.status(tmp_path / "study").fits["complete"] == 12
+
+
+def test_only_the_worker_that_ray_killed_for_memory_is_blamed():
+    from orchestrator.execution.tuning import _Rounds
+
+    blamed = []
+    rounds = _Rounds([], 2, lambda pack, outcome: blamed.append((pack, outcome["blame"])), list)
+    rounds.unsettled, rounds.running = {"1": "greedy", "2": "modest"}, {"1": "aa", "2": "bb"}
+    rounds.blame_for_memory(
+        "OutOfMemoryError: Selected to kill: (Actor(aa): ...); (Actor(bb): ...)"
+    )
+    assert blamed == [("greedy", 1)]
