@@ -12,7 +12,6 @@ from orchestrator.errors import InputError, bullets, suggest
 
 MAX_CLASSES = 50
 UNWANTED = "label not in data.classes"
-UNCERTAIN_REASON = "a chosen label is marked uncertain"
 
 Selection = Mapping[str, Sequence[str]]
 
@@ -41,6 +40,11 @@ def check_selection(selection: Selection, found: Collection[str]) -> None:
 def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: str) -> None:
     """Leaves each record with one class as its label, or with a reason for its exclusion."""
     found = Counter(label for record in records for label in record.labels | record.uncertain)
+    if not selection and found.keys() == {"1", "0", "-1"}:
+        raise InputError(
+            "The labels are 1, 0 and -1, and -1 often means uncertain. Set data.classes to [0, 1] "
+            "to leave those images out, or to [-1, 0, 1] to keep them as a class."
+        )
     if not selection:
         # 'NORMAL' and 'Normal' are one class, under its commonest spelling.
         spelling = {n.casefold(): n for n in sorted(found, key=lambda n: (found[n], n))}
@@ -55,7 +59,7 @@ def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: s
             several.append(f"{record.image}: {', '.join(sorted(chosen))}")
             record.excluded = "belongs to more than one class"
         elif doubted:
-            record.excluded = UNCERTAIN_REASON
+            record.excluded = "a chosen label is marked uncertain"
         elif not chosen:
             unwanted = ", ".join(sorted(record.labels))
             record.excluded = f"{UNWANTED}: {unwanted}" if unwanted else "no label"

@@ -8,6 +8,7 @@ from orchestrator.data.decode import EXTENSIONS
 from orchestrator.data.records import Record, split_named
 from orchestrator.storage import Location
 
+COPIED_SHARE = 0.9  # people mend or remove a few files in one copy only
 NOT_CLASSES = {"images", "image", "img", "imgs"}
 NOT_IMAGES = {"readme", "license", "licence", "dicomdir", "version", "lockfile"}
 
@@ -44,7 +45,7 @@ def _drop_nested_copies(records: list[Record]) -> None:
                 outer = "/".join(parts[:depth] + parts[depth + 1 :])
                 copied[folder] += sizes.get(outer, -1) == sizes[record.image]
     for folder, some in inside.items():
-        for record in some if copied[folder] == len(some) else ():
+        for record in some if copied[folder] >= COPIED_SHARE * len(some) else ():
             record.excluded = "second copy of the data set, nested in the first"
 
 
@@ -63,7 +64,7 @@ def read_folders(root: Location) -> list[Record]:
     paths = []
     for record in images:
         folders = record.image.split("/")[:-1]
-        record.split = next(filter(None, map(split_named, folders)), None)
+        record.split = next(filter(None, map(split_named, reversed(folders))), None)
         paths.append([f for f in folders if not split_named(f) and f.casefold() not in NOT_CLASSES])
     wrappers = _wrappers(paths)
     for record, path in zip(images, paths, strict=True):

@@ -68,14 +68,16 @@ def _read_folder(folder: Location, source: Source, base: str) -> list[Record]:
     if manifest := None if labelled else notes if "label" in roles else _manifest_in(records):
         listed = _read_table(folder / manifest, source, base)
         named = {Path(record.image).stem for record in listed if record.excluded}
-        files = {record.file for record in listed}
+        files = {record.file: record for record in listed}
         for record in records:
+            if row := files.get(record.file):
+                row.split = row.split or record.split
             if not (record.excluded or record.file in files or Path(record.image).stem in named):
                 listed.append(Record(record.image, excluded="not in the manifest"))
         return listed
     if source.where or source.columns.model_fields_set:
         raise InputError("data.where and data.columns need a manifest as data.path.")
-    if notes and "patient" in roles:  # the folders give the labels, and the table the patients
+    if notes and "image" in roles:  # the folders give the labels, and the table the rest
         rows = _read_table(folder / notes, source.model_copy(update={"label": "any"}), base)
         by_file = {row.file: row for row in rows}
         for record in records:

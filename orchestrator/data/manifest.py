@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from orchestrator.data.classes import UNCERTAIN_REASON
 from orchestrator.data.decode import EXTENSIONS
 from orchestrator.data.locator import Locator
 from orchestrator.data.records import Record, split_named
@@ -138,7 +137,7 @@ class _Rows:
                     "Name it in data.columns.label."
                 )
             self.labels = [label]
-        self.marks = {_number(row[index]) for index in self.labels[:1] for row in table.rows}
+        self.signs = any(row[index] == "+" for index in self.labels for row in table.rows)
         self.where = {
             _named_column(header, name, "data.where"): {value.casefold() for value in values}
             for name, values in source.where.items()
@@ -155,13 +154,8 @@ class _Rows:
     def fill(self, record: Record, row: Sequence[str], where: str) -> None:
         """Rows that name one image add up, as when there is one for each marked lesion."""
         if len(self.labels) == 1:
-            parts = {_number(part.strip()) for part in row[self.labels[0]].split("|")}
-            parts = (
-                parts if "+" in self.marks else set(filter(_value, parts))
-            )  # '-' is then a label
-            if parts == UNCERTAIN and self.marks - {""} == {"1", "0", "-1"}:
-                record.excluded = UNCERTAIN_REASON
-            record.labels.update(filter(None, parts))
+            parts = (_number(part.strip()) for part in row[self.labels[0]].split("|"))
+            record.labels.update(p for p in parts if _value(p) or (p == "-" and self.signs))
         else:
             for index in self.labels:
                 mark = _number(row[index]).casefold()

@@ -11,7 +11,7 @@ from orchestrator.data.classes import UNWANTED
 from orchestrator.data.dataset import all_exclusions, find_copies, group, identify
 from orchestrator.data.listing import COLUMN, Listing, list_images
 from orchestrator.data.manifest import is_pattern
-from orchestrator.data.patients import extract
+from orchestrator.data.patients import extract, person
 from orchestrator.errors import InputError, bullets, suggest
 from orchestrator.inference.model import Model
 from orchestrator.progress import Observer
@@ -81,7 +81,8 @@ def _mark_overlap(store: Store, images: pd.DataFrame, observer: Observer) -> Non
     ours = ours[ours.excluded.isna()]
     first = find_copies(pd.concat([ours, images], ignore_index=True))[len(ours) :]
     copied = first < len(ours)
-    known = images.patient.isin(ours.patient.dropna()).to_numpy()
+    people = set(map(person, ours.patient.dropna()))
+    known = images.patient.map(person, na_action="ignore").isin(people).to_numpy()
     images["picture_in_study"], images["patient_in_study"] = copied, known
     if images.patient.isna().all():
         observer.notice("This set names no patients, so only its pictures were compared.")

@@ -277,8 +277,7 @@ def test_a_pattern_never_picks_one_of_two_labels(listed):
 @pytest.mark.parametrize(
     ("rows", "labels"),
     [
-        ("image,label\na,+\nb,-\nc,", ["+", "-"]),
-        ("image,label\na,1.0\nb,0.0\nc,-1.0", ["1", "0"]),
+        ("image,label\na,+\nb,-\nc,NA", ["+", "-"]),
         ("image,label\na,1\nb,-1", ["1", "-1"]),
         ("ID,Study 12\nimage,label\na,x\nb,y", ["x", "y"]),
         ('image,label,note\na,x,"two\nsmall, round, dense"\nb,y,', ["x", "y"]),
@@ -296,3 +295,25 @@ def test_parquet_with_an_index_and_lists_of_labels(listed):
 
 def test_a_missing_file_is_not_replaced_by_a_namesake(listed):
     assert list(listed("1.png normal/2.png", "image,label\nnormal/1.png,x")) == ["normal/1.png"]
+
+
+def test_minus_one_is_never_guessed_at(listed):
+    rows = "image,label\na,1.0\nb,0.0\nc,-1.0\nd,NA"
+    with pytest.raises(InputError, match="uncertain"):
+        listed("a.png b.png c.png d.png", rows)
+    assert len(listed([], rows, classes=[0, 1])) == 2
+    assert len(listed([], rows, classes=[-1, 0, 1])) == 3
+
+
+def test_split_folders_count_under_a_wrapper_and_beside_metadata(listed):
+    files = "test_data/train/x/a.png test_data/test/y/b.png"
+    listed(files, "file,finding\na.png,x\nb.png,y", "metadata.csv", path=".")
+    assert listed.last.images.given_split.tolist() == ["test", "train"]
+    listed(files, "file,sex\na.png,F\nb.png,M", "metadata.csv", path=".")
+    assert listed.last.images["column.sex"].tolist() == ["M", "F"]
+
+
+def test_a_nested_copy_is_found_when_one_file_differs(listed):
+    names = [f"train/{label}/{number}.png" for label in "ab" for number in range(6)]
+    found = listed([*names[1:], *(f"chest_xray/{name}" for name in names)])
+    assert sorted(found) == names[1:]

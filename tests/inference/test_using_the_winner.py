@@ -128,7 +128,7 @@ def test_an_external_set_with_one_class(study, phantoms, tmp_path):
     )
     rows = [f"{name},SYNTHETIC_COVID,{n:03d}e1" for n, name in enumerate([*names[1:], "copy.png"])]
     (outside / "manifest.csv").write_text(
-        "\n".join(["image,label,patient", *rows, f"{names[0]},synthetic_covid,patient00008"])
+        "\n".join(["image,label,patient", *rows, f"{names[0]},synthetic_covid,Patient8"])
     )
     before = orchestrator.open_study(study).leaderboard
     report = orchestrator.evaluate(
@@ -136,7 +136,7 @@ def test_an_external_set_with_one_class(study, phantoms, tmp_path):
     )
     assert (
         "copy.png is synthetic_covid/patient00002_0.png" in notices.text
-        and "patient00008" in notices.text
+        and "Patient8" in notices.text
     )
     assert report.leaderboard.equals(before)
     classes = report.classes.query("split == 'outside' and label == 'synthetic_covid'")
