@@ -342,12 +342,13 @@ def predict(
 ) -> pd.DataFrame:
     """The fold ensemble's probabilities, also written to `out` (.csv or .parquet) if given."""
     from orchestrator.inference import prediction
-    from orchestrator.inference.export import open_model
+    from orchestrator.inference.model import Model
     from orchestrator.storage import Location
 
     if file := None if out is None else Location.of(out):
         prediction.check_table_name(file)
-    table = prediction.predict_files(open_model(model), prediction.gather(_many(images), observer))
+    opened = Model.from_folder(Location.of(model))
+    table = prediction.predict_files(opened, prediction.gather(_many(images), observer))
     if file:
         prediction.write_predictions(table, file)
     return table
@@ -363,10 +364,9 @@ def explain(
 ) -> pd.DataFrame:
     """Writes Grad-CAM overlays and feature maps. Returns their names beside the probabilities."""
     from orchestrator.inference.explanation import explain_files
-    from orchestrator.inference.export import open_model
+    from orchestrator.inference.model import Model
     from orchestrator.inference.prediction import gather
     from orchestrator.storage import Location
 
-    return explain_files(
-        open_model(model), gather(_many(images), observer), Location.of(out), label
-    )
+    opened = Model.from_folder(Location.of(model))
+    return explain_files(opened, gather(_many(images), observer), Location.of(out), label)

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -15,10 +14,10 @@ from typing import Any, NamedTuple
 
 from pyarrow import fs
 
+from orchestrator import node_copies
 from orchestrator.errors import DamagedFileError, InputError, refuse_secrets
 
 PARTIAL = ".partial"
-SPARE_BYTES = 5 * 10**9
 
 
 class Entry(NamedTuple):
@@ -29,23 +28,6 @@ class Entry(NamedTuple):
 def _unless_missing(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
-
-
-def _copies_root() -> Path:
-    root = Path(tempfile.gettempdir(), f"cxr-copies-{os.getuid()}")
-    root.mkdir(mode=0o700, exist_ok=True)
-    if (found := root.lstat()).st_uid != os.getuid() or found.st_mode & 0o077:
-        raise InputError(f"{root} would hold images, and is not private. Remove it, or set TMPDIR.")
-    return root
-
-
-def _make_room(size: int) -> None:
-    """Copies give way, oldest first, before a node's disk runs short."""
-    root = _copies_root()
-    if shutil.disk_usage(root).free < size + SPARE_BYTES:
-        copies = Location.of(root).files()
-        for name in sorted(copies, key=lambda name: copies[name].modified)[: 1 + len(copies) // 4]:
-            (root / name).unlink(missing_ok=True)
 
 
 @cache
@@ -170,18 +152,16 @@ class Location:
     def write_json(self, value: object) -> None:
         self.write(json.dumps(value, indent=1, allow_nan=False).encode())
 
-    def _copies(self) -> Path:
-        return _copies_root() / self.uri.replace("://", "/").replace("..", "__")
-
     def local_path(self) -> Path:
         """A path to map into memory. A remote file is fetched once for each node."""
         if self.is_local:
             return Path(self.uri)
         if (entry := self.entry()) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.uri)
-        copy = self._copies() / f"{entry.size}-{entry.modified}{Path(self.name).suffix}"
+        version = f"{entry.size}-{entry.modified}{Path(self.name).suffix}"
+        copy = node_copies.folder_of(self.uri) / version
         if not copy.exists():
-            _make_room(entry.size)
+            node_copies.make_room(entry.size)
             system, path = self._resolve()
             with Location.of(copy).writing(durable=False) as draft:
                 fs.copy_files(path, str(draft), source_filesystem=system)
@@ -190,7 +170,7 @@ class Location:
     def drop_local_copy(self) -> None:
         """Of this remote file, or of all below this remote folder."""
         if not self.is_local:
-            shutil.rmtree(self._copies(), ignore_errors=True)
+            node_copies.drop(self.uri)
 
     def delete(self) -> None:
         system, path = self._resolve()

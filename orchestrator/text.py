@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import charset_normalizer
 
@@ -22,6 +22,10 @@ def decode_text(raw: bytes, name: object) -> str:
 def spreadsheet_text(value: str) -> str:
     """Keeps a spreadsheet from running a cell as a formula."""
     return f"'{value}" if value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
+
+
+def probability_columns(classes: Iterable[str]) -> list[str]:
+    return [f"p_{name}" for name in classes]
 
 
 def short_hash(value: object) -> str:

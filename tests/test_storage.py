@@ -1,9 +1,12 @@
 """The contract that a disk and object storage both keep."""
 
+import os
+import tempfile
+
 import numpy as np
 import pytest
 
-from orchestrator import InputError
+from orchestrator import InputError, node_copies
 from orchestrator.errors import DamagedFileError
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_shard, read_tensors, write_shard, write_tensors
@@ -52,6 +55,19 @@ def test_arrays_come_back_and_damage_shows(storage):
         with pytest.raises(DamagedFileError):
             read(storage / name)
     storage.drop_local_copy()
+
+
+def test_a_full_node_drops_its_oldest_copies(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (folder := node_copies.folder_of("s3://bucket/study")).mkdir(parents=True)
+    for age, name in enumerate(["new", "middle", "old", ".arriving.partial"]):
+        (folder / name).touch()
+        os.utime(folder / name, (100 - age, 100 - age))
+    monkeypatch.setattr(node_copies, "SPARE_BYTES", 0)
+    node_copies.make_room(0)
+    assert len(list(folder.iterdir())) == 4
+    node_copies.make_room(10**18)
+    assert {file.name for file in folder.iterdir()} == {".arriving.partial", "middle", "new"}
 
 
 def test_two_writers_share_a_journal(storage):

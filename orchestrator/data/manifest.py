@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from orchestrator.data.decode import EXTENSIONS
 from orchestrator.data.locator import Locator
 from orchestrator.data.records import Record, split_named
-from orchestrator.data.tables import Table, plain, read_table
+from orchestrator.data.tables import Table, plain, read_sheet
 from orchestrator.errors import InputError, suggest
 from orchestrator.storage import Location
 from orchestrator.sweep.schema import Source
@@ -69,7 +69,7 @@ def _find_table(file: Location, source: Source) -> Table | None:
 
     # A title can hold a word such as 'file' too.
     return (
-        read_table(file, names_labels_too) or read_table(file, names_images) or _read_covidx(file)
+        read_sheet(file, names_labels_too) or read_sheet(file, names_images) or _read_covidx(file)
     )
 
 

@@ -92,7 +92,7 @@ def _body(file: Location, header: list[str], rows: Iterator[tuple[int, list[str]
     return table
 
 
-def read_table(file: Location, is_header: Callable[[list[str]], bool]) -> Table | None:
+def read_sheet(file: Location, is_header: Callable[[list[str]], bool]) -> Table | None:
     """None if no row near the top is a header."""
     found = []
     try:

@@ -28,7 +28,7 @@ def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
                 else "Run a sweep that includes it, with search.race: false."
             )
             raise InputError(f"Configuration {name} is {state}, not complete. {mend}")
-    best = ledger.finalists([*named, *ledger.store.read_sweep().report.configurations])
+    best = ledger.standings.finalists([*named, *ledger.store.read_sweep().report.configurations])
     if not (chosen := best if finalists else list(named) or best[:1]):
         raise InputError("No configuration of the study is complete. Resume it first.")
     return chosen
@@ -78,7 +78,7 @@ def with_weights(
 
 
 def store_gallery(store: Store, listing: Listing, observer: Observer) -> None:
-    leader = next(iter(Ledger(store, store.read_sweep().search.metric).ranked()), None)
+    leader = next(iter(Ledger(store, store.read_sweep().search.metric).standings.ranked()), None)
     if leader and not (store.gallery.exists() and store.gallery.read_json()["config_id"] == leader):
         from orchestrator.inference.gallery import make_gallery
 

@@ -17,7 +17,7 @@ from orchestrator.training.team import Team
 START_ATTEMPTS = 10
 
 
-def _member(config: dict[str, Any]) -> None:
+def _work(config: dict[str, Any]) -> None:
     restore_home()
     keep_freed_memory()
     pack, context = config["pack"], ray.train.get_context()
@@ -34,7 +34,7 @@ def train_together(study: StudyKey, pack: Pack) -> None:
     each = {name: amount for name, amount in pack.resources.items() if amount}
     with tempfile.TemporaryDirectory() as scratch:
         trainer = ray.train.torch.TorchTrainer(
-            _member,
+            _work,
             train_loop_config={"study": study, "pack": pack},
             scaling_config=ray.train.ScalingConfig(
                 num_workers=pack.workers, use_gpu=bool(gpus), resources_per_worker=each

@@ -47,7 +47,7 @@ class Tracker:
     def _find_leader(self) -> str | None:
         ledger = self.planner.ledger
         for state, note in (("complete", ""), ("pending", ", on some folds")):
-            for name, score in ledger.ranked(state).items():
+            for name, score in ledger.standings.ranked(state).items():
                 settings = describe_row(ledger, name, self._axes)
                 return f"{METRICS[ledger.metric].title} {score:.3f}{note}: {settings}"
         return None

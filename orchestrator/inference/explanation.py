@@ -11,7 +11,7 @@ from orchestrator.data.scan import in_threads, read_image, scan
 from orchestrator.errors import InputError, suggest
 from orchestrator.inference import pictures
 from orchestrator.inference.model import Model, Pixels
-from orchestrator.inference.prediction import REMOVE_THEM, prediction_table, write_predictions
+from orchestrator.inference.prediction import REMOVE_THEM, verdict_table, write_predictions
 from orchestrator.storage import Location
 from orchestrator.text import short_hash
 from orchestrator.training.gradcam import feature_maps
@@ -44,8 +44,8 @@ def _features(model: Model, pixels: Pixels) -> Image.Image:
     """For each backbone, from the first model that has it."""
     by_name = {
         facts.name: (branch.backbone, member.images(pixels[member.size])[0])
-        for member in reversed(model.members)
-        for facts, branch in zip(member.backbones, member.classifiers[0].parts, strict=True)
+        for member in reversed(model.loaded)
+        for facts, branch in zip(member.saved.backbones, member.classifiers[0].parts, strict=True)
         if branch.backbone
     }
     grids = []
@@ -80,7 +80,7 @@ def explain_files(
         }
         for kind, image in drawn.items():
             (folder / f"{stem}-{kind}.png").write(pictures.encoded(image), durable=False)
-    table = prediction_table(model, names, np.stack(every))
+    table = verdict_table(model, names, np.stack(every))
     table["gradcam"], table["features"] = ([f"{s}-{kind}.png" for s in stems] for kind in drawn)
     write_predictions(table, folder / "predictions.csv")
     return table

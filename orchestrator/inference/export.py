@@ -1,27 +1,15 @@
-"""The exported folder: fold models, preprocessing, classes and a model card."""
+"""Writes the exported folder: fold models, preprocessing, classes and a model card."""
 
-import os
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.inference.card import model_card
-from orchestrator.inference.member import Member
-from orchestrator.inference.model import Model
+from orchestrator.inference.saved import MODEL_FORMAT, SavedMember, SavedModel, fold_file
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_tensors, write_tensors
-from orchestrator.study.backbones import BackboneFacts
 from orchestrator.study.ledger import Ledger
-from orchestrator.study.store import check_format
-from orchestrator.sweep.configuration import Configuration
-
-MODEL_FORMAT = 1
-
-
-def _fold_file(fold: int) -> str:
-    return f"fold-{fold}.safetensors"
 
 
 def check_destination(folder: Location) -> None:
@@ -31,7 +19,7 @@ def check_destination(folder: Location) -> None:
         )
 
 
-def _described(member: Member, backbone_files: dict[str, str]) -> dict[str, Any]:
+def _described(member: SavedMember, backbone_files: dict[str, str]) -> dict[str, Any]:
     settings, phase = member.configuration.settings, member.configuration.last
     return {
         "config_id": member.config_id,
@@ -48,7 +36,7 @@ def _described(member: Member, backbone_files: dict[str, str]) -> dict[str, Any]
 
 
 def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
-    model, folds = Model.from_study(ledger, config_id), range(ledger.folds.count)
+    model, folds = SavedModel.from_study(ledger, config_id), range(ledger.folds.count)
     stored = dict.fromkeys(one.file for member in model.members for one in member.backbones)
     backbone_files = {file: f"backbone-{i}.safetensors" for i, file in enumerate(stored)}
     description = {
@@ -68,39 +56,11 @@ def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
                 for member in model.of_fold(fold).members
                 for name, array in member.fold_states[fold]().items()
             }
-            write_tensors(folder / _fold_file(fold), tensors)
+            write_tensors(folder / fold_file(fold), tensors)
         (folder / "README.md").write(model_card(ledger, config_id).encode())
         (folder / "model.json").write_json(description)  # last, since it marks the model as whole
     except BaseException:
-        for name in (*map(_fold_file, folds), *backbone_files.values(), "README.md"):
+        for name in (*map(fold_file, folds), *backbone_files.values(), "README.md"):
             with suppress(OSError):
                 (folder / name).delete()
         raise
-
-
-def _open_member(folder: Location, described: dict[str, Any], classes: int) -> Member:
-    config_id, folds = described["config_id"], described["folds"]
-    backbones = [BackboneFacts(**facts) for facts in described["backbones"]]
-    for name in (*map(_fold_file, folds), *(backbone.file for backbone in backbones)):
-        if not (folder / name).exists():
-            raise InputError(f"{folder} lacks {name}. Copy the whole folder, or export it again.")
-    return Member(
-        config_id,
-        Configuration(described["settings"]),
-        classes,
-        backbones,
-        folder,
-        {f: partial(read_tensors, folder / _fold_file(f), f"{config_id}/") for f in folds},
-    )
-
-
-def open_model(where: str | os.PathLike[str]) -> Model:
-    folder = Location.of(where)
-    file = folder / "model.json"
-    if not file.exists():
-        raise InputError(f"{folder} is not a model. Make one with `orchestrator export STUDY`.")
-    description = file.read_json()
-    check_format(file, description.get("format"), MODEL_FORMAT)
-    classes = description["classes"]
-    members = [_open_member(folder, one, len(classes)) for one in description["members"]]
-    return Model(classes, description["channels"], description["synthetic"], members)

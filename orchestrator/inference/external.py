@@ -21,7 +21,7 @@ from orchestrator.study.store import Store, read_table, write_table
 from orchestrator.sweep.fields import validate
 from orchestrator.sweep.overrides import Overrides, PathLike, apply_overrides
 from orchestrator.sweep.schema import Data
-from orchestrator.text import count, left_out, short_hash
+from orchestrator.text import count, left_out, probability_columns, short_hash
 
 RESERVED = ("validation", "test")
 
@@ -112,7 +112,7 @@ def evaluate_set(
         observer.notice(sentence)
     kept = ["image", "patient", "label", "group", "digest", "picture_in_study", "patient_in_study"]
     kept += [column for column in images if column.startswith(COLUMN)]
-    columns = [f"p_{label}" for label in ledger.folds.classes]
+    columns = probability_columns(ledger.folds.classes)
     tables = [
         images[kept]
         .assign(config_id=one, split=name)

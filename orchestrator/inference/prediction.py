@@ -14,7 +14,7 @@ from orchestrator.inference.model import Model
 from orchestrator.progress import Observer
 from orchestrator.storage import Location
 from orchestrator.study.store import write_table
-from orchestrator.text import left_out, spreadsheet_text
+from orchestrator.text import left_out, probability_columns, spreadsheet_text
 
 REMOVE_THEM = "Replace or remove them."
 
@@ -40,15 +40,15 @@ def gather(sources: Sequence[str | os.PathLike[str]], observer: Observer) -> pd.
     return pd.Series(files)
 
 
-def prediction_table(model: Model, names: Sequence[str], scores: np.ndarray) -> pd.DataFrame:
+def verdict_table(model: Model, names: Sequence[str], scores: np.ndarray) -> pd.DataFrame:
     table = pd.DataFrame({"image": names, "predicted": np.array(model.classes)[scores.argmax(1)]})
-    return table.join(pd.DataFrame(scores, columns=[f"p_{name}" for name in model.classes]))
+    return table.join(pd.DataFrame(scores, columns=probability_columns(model.classes)))
 
 
 def predict_files(model: Model, files: pd.Series) -> pd.DataFrame:
     scores, facts = model.score(files.tolist())
     refuse_unreadable(pd.Series(files.index), facts.problem, REMOVE_THEM)
-    return prediction_table(model, files.index.tolist(), scores)
+    return verdict_table(model, files.index.tolist(), scores)
 
 
 def check_table_name(file: Location) -> None:

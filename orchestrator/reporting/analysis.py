@@ -12,7 +12,8 @@ from orchestrator.reporting.frames import stacked
 from orchestrator.reporting.model import Block, Options, Source
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import confidence_set, interval, selection_corrected, win_share
-from orchestrator.study.ledger import STATES, merit
+from orchestrator.study.ledger import STATES
+from orchestrator.study.standings import merit
 from orchestrator.sweep.labels import show, varying
 
 DETAILED = 100

@@ -20,7 +20,7 @@ from orchestrator.reporting.page import render_page
 from orchestrator.storage import Location
 from orchestrator.study.ledger import JOURNALS
 from orchestrator.study.store import Store, write_table
-from orchestrator.text import short_hash
+from orchestrator.text import probability_columns, short_hash
 from orchestrator.version import __version__
 
 FILES = (*(f"{name}.parquet" for name in (*TABLES, "leaderboard", "predictions")), "index.html")
@@ -49,7 +49,7 @@ def is_current(store: Store, options: Options) -> bool:
 def _write_predictions(file: Location, source: Source) -> None:
     """A few configurations at a time, since the whole table can outgrow memory."""
     keys = dict.fromkeys(("config_id", "fold", "split", "image", "patient", "label"), pa.string())
-    scores = {f"p_{name}": pa.float64() for name in source.classes}
+    scores = dict.fromkeys(probability_columns(source.classes), pa.float64())
     if all(block.probabilities.dtype == "float32" for block in source.blocks):
         scores = dict.fromkeys(scores, pa.float32())
     schema = pa.schema(keys | {"fold": pa.int32()} | scores)

@@ -19,7 +19,7 @@ from orchestrator.study.results import HISTORY, Result
 from orchestrator.study.runs import seconds_spent
 from orchestrator.study.store import Store, read_table
 from orchestrator.sweep.labels import columns
-from orchestrator.text import short_hash
+from orchestrator.text import probability_columns, short_hash
 
 SUMMED = ("train_seconds", "feature_seconds")
 MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
@@ -56,7 +56,7 @@ def _external_sets(store: Store, classes: list[str]) -> Iterator[tuple[Block, pd
             table = read_table(file).to_pandas()
             ids = list(table.config_id.unique())
             first, split = table[table.config_id == ids[0]], table.split.iloc[0]
-            scores = table[[f"p_{label}" for label in classes]].to_numpy(np.float32)
+            scores = table[probability_columns(classes)].to_numpy(np.float32)
             cohort = _cohort(first.assign(fold=ALL_FOLDS), classes, 0)
             block = _held_out_block(ids, split, cohort, scores.reshape(len(ids), len(first), -1))
             yield (
@@ -189,7 +189,7 @@ def read_study(store: Store, options: Options) -> Source:
     # The finalists follow the study's own metric, whatever this report ranks by.
     ledger, seed = Ledger(store, sweep.search.metric), info["validation"]["seed"]
     blocks = list(_validation_blocks(ledger, _cohort(images[images.fold >= 0], classes, seed)))
-    finalists = ledger.finalists([*sweep.report.configurations, *options.named])
+    finalists = ledger.standings.finalists([*sweep.report.configurations, *options.named])
     if finalists and len(sealed := images[images.fold == TEST]):
         scores = [np.mean([r.test for r in ledger.results(name)], axis=0) for name in finalists]
         cohort = _cohort(sealed, classes, seed)

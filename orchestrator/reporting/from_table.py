@@ -10,11 +10,12 @@ import pandas as pd
 
 from orchestrator.data.listing import COLUMN
 from orchestrator.data.manifest import USUAL_NAMES
-from orchestrator.data.tables import plain, read_table
+from orchestrator.data.tables import plain, read_sheet
 from orchestrator.errors import InputError, suggest
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Source
 from orchestrator.storage import Location
 from orchestrator.study import store
+from orchestrator.text import probability_columns
 
 KEYS = ("label", "config_id", "fold", "split", "image", "patient")
 SUM_TOLERANCE = 0.03  # room for probabilities rounded to two places
@@ -38,7 +39,7 @@ def _load(file: Location) -> pd.DataFrame:
     if file.name.casefold().endswith(".parquet"):
         table = store.read_table(file).to_pandas().reset_index(drop=True).rename(columns=str)
         table.index += 1
-    elif found := read_table(file, _is_header):
+    elif found := read_sheet(file, _is_header):
         table = pd.DataFrame(found.rows, found.lines, found.header, dtype=str)
     if table is None or not _is_header(list(table)) or table.empty:
         raise InputError(
@@ -72,7 +73,7 @@ def _numbers(column: pd.Series) -> pd.Series:
 
 
 def _probabilities(file: Location, table: pd.DataFrame, classes: list[str]) -> np.ndarray:
-    written = table[[f"p_{name}" for name in classes]]
+    written = table[probability_columns(classes)]
     values = written.apply(_numbers).to_numpy(float)
     total = values.sum(1, keepdims=True)
     sound = (values >= 0).all(1) & (np.abs(total[:, 0] - 1) <= SUM_TOLERANCE)

@@ -11,6 +11,7 @@ from orchestrator.reporting.model import Block
 from orchestrator.stats import curves
 from orchestrator.stats.metrics import CALIBRATION_BINS, Scores
 from orchestrator.stats.names import CLASS_METRICS, METRICS
+from orchestrator.text import probability_columns
 
 Tables = Iterator[tuple[str, pd.DataFrame]]
 
@@ -76,5 +77,11 @@ def prediction_table(block: Block, classes: Sequence[str]) -> pd.DataFrame:
         image=images.image.astype(str).array.take(row),
         patient=images.patient.astype(str).array.take(row),
         label=pd.array(classes, str).take(block.labels[row]),
-        **{f"p_{name}": block.probabilities[:, :, k].ravel() for k, name in enumerate(classes)},
+        **dict(
+            zip(
+                probability_columns(classes),
+                block.probabilities.reshape(-1, len(classes)).T,
+                strict=True,
+            )
+        ),
     )

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from orchestrator.stats.metrics import Fold, Scores
-from orchestrator.study.ledger import Ledger, merit
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.standings import merit
 from orchestrator.text import short_hash
 
 FEWEST_MEMBERS, MOST_MEMBERS = 2, 5
@@ -35,7 +36,7 @@ def add_ensemble(ledger: Ledger) -> bool:
     names = sorted(name for name in ledger.settings if ledger.state(name) == "complete")
     if len(names) < FEWEST_MEMBERS:
         return False
-    folds = list(ledger.scores(names, range(ledger.folds.count)).folds)
+    folds = list(ledger.standings.scores(names, range(ledger.folds.count)).folds)
     members = [
         sorted(names[i] for i in complementary(folds[:fold] + folds[fold + 1 :], ledger.metric))
         for fold in range(len(folds))

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.search.racing import can_tell, judge, unopposed
-from orchestrator.study.ledger import FitKey, Ledger, merit
+from orchestrator.study.ledger import FitKey, Ledger
 from orchestrator.study.results import Result
 from orchestrator.study.runs import seconds_spent
+from orchestrator.study.standings import merit
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
 
@@ -136,10 +137,12 @@ class Planner:
         from orchestrator.search.proposals import Proposer
 
         ledger, search = self.ledger, self.sweep.search
-        scores = ledger.score(one.id for one in self.contenders)
+        scores = ledger.standings.score(one.id for one in self.contenders)
         merits = {name: merit(score, search.metric) for name, score in scores.items()}
         # A score on a few folds must not lift a dropped configuration over a complete one.
-        floor = min((merits[name] for name in ledger.ranked() if name in merits), default=0.0)
+        floor = min(
+            (merits[name] for name in ledger.standings.ranked() if name in merits), default=0.0
+        )
         merits |= {n: min(m, floor) for n, m in merits.items() if ledger.state(n) != "complete"}
         proposed = Proposer(self.sweep.space, search).propose(self.contenders, merits, room)
         ledger.register(proposed, search.method)

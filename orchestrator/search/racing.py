@@ -10,7 +10,8 @@ from orchestrator.data.folds import Folds
 from orchestrator.search.ensembles import FEWEST_MEMBERS
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import resample, win_share
-from orchestrator.study.ledger import Ledger, merit
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.standings import merit
 from orchestrator.sweep.configuration import Configuration
 
 CERTAINTY = 0.99
@@ -60,8 +61,10 @@ def judge(
     drawn = resample(folds.groups[seen], folds.places[seen], folds.seed)
     weights = np.zeros((len(seen), drawn.shape[1]), drawn.dtype)
     weights[seen] = drawn
-    scores = ledger.scores(rivals, range(count)).overall(metric)[:, 0]
-    samples = METRICS[metric].sign * ledger.scores(rivals, range(count), weights).overall(metric)
+    scores = ledger.standings.scores(rivals, range(count)).overall(metric)[:, 0]
+    samples = METRICS[metric].sign * ledger.standings.scores(rivals, range(count), weights).overall(
+        metric
+    )
     merits = np.array([merit(score, metric) for score in scores])
     leader, shares = beaten(merits, samples)
     spared = (

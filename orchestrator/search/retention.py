@@ -55,7 +55,10 @@ def prune(planner: Planner, *, at_end: bool = False) -> None:
     if planner.revive or not (spare := _prunable(ledger)):
         return
     keep = sweep.resources.keep
-    best = {*list(ledger.ranked())[:keep], *ledger.finalists(sweep.report.configurations)}
+    best = {
+        *list(ledger.standings.ranked())[:keep],
+        *ledger.standings.finalists(sweep.report.configurations),
+    }
     lineages = (ledger.lineage(name) for row in best for name in ledger.members(row))
     spare -= _files(ledger, (name for lineage in lineages for ids in lineage for name in ids))
     unfinished = ("pending", "failed") if sweep.search.race else ("pending", "failed", "dropped")
@@ -65,9 +68,9 @@ def prune(planner: Planner, *, at_end: bool = False) -> None:
     # Any unfinished configuration may yet win, so the best of them stay while there is room.
     held = sum(entry.size for entry in ledger.weight_files.values())
     room = disk_budget(ledger.store, sweep.resources.cache_gb, held)
-    hopeful = [*ledger.ranked("pending"), *ledger.ranked("failed")]
+    hopeful = [*ledger.standings.ranked("pending"), *ledger.standings.ranked("failed")]
     if sweep.search.ensemble and not at_end:  # and any complete one may join the ensemble
-        hopeful += ledger.ranked()
+        hopeful += ledger.standings.ranked()
     for place, name in enumerate(hopeful):
         files = _files(ledger, [name])
         room -= sum(ledger.weight_files[file].size for file in files)

@@ -1,16 +1,12 @@
 """What a study has tried and found so far."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from orchestrator.stats.metrics import Fold, Scores
-from orchestrator.stats.names import METRICS
 from orchestrator.storage import Location
 from orchestrator.study.results import Result, averaged, from_parquet, to_parquet
+from orchestrator.study.standings import Standings
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Configuration, lineage_ids
 
@@ -18,11 +14,6 @@ STATES = ("complete", "dropped", "pending", "failed", "diverged")
 JOURNALS = ("configurations", "races", "failures", "ensembles", "results")
 
 FitKey = tuple[str, int]
-
-
-def merit(score: float, metric: str) -> float:
-    """Higher is better. Rounded, so that equal scores tie however they were summed."""
-    return -math.inf if math.isnan(score) else round(METRICS[metric].sign * score, 10)
 
 
 class Ledger:
@@ -38,8 +29,8 @@ class Ledger:
         self.failures: dict[FitKey, dict[str, Any]] = {}
         self._trained: dict[FitKey, list[Result]] = defaultdict(list)
         self._lineages: dict[str, list[list[str]]] = {}
-        self._scores: dict[tuple[str, tuple[int, ...]], float] = {}
         self._journals = {name: store.journal(name) for name in JOURNALS}
+        self.standings = Standings(self)
         self.refresh()
 
     def refresh(self) -> None:
@@ -143,41 +134,3 @@ class Ledger:
             return "dropped"
         missing = set(range(self.folds.count)) - {result.fold for result in results}
         return "failed" if any((config_id, f) in self.failures for f in missing) else "pending"
-
-    def scores(
-        self, config_ids: Sequence[str], folds: Iterable[int], weights: np.ndarray | None = None
-    ) -> Scores:
-        """`weights` has a row for every image of the study."""
-        parts = []
-        for fold in folds:
-            rows = self.folds.rows(fold)
-            probabilities = np.stack([self._trained[c, fold][0].validation for c in config_ids])
-            drawn = None if weights is None else weights[rows]
-            parts.append(Fold(self.folds.labels[rows], probabilities, drawn))
-        return Scores(parts)
-
-    def score(self, config_ids: Iterable[str]) -> dict[str, float]:
-        """Each configuration's metric over its finished folds; NaN if it diverged or has none."""
-        keys, unscored = {}, defaultdict(list)
-        for config_id in config_ids:
-            results = self.results(config_id)
-            folds = () if any(r.diverged for r in results) else tuple(r.fold for r in results)
-            keys[config_id] = config_id, folds
-            if folds and keys[config_id] not in self._scores:
-                unscored[folds].append(config_id)
-        for folds, names in unscored.items():
-            values = self.scores(names, folds).overall(self.metric)[:, 0]
-            self._scores |= {(n, folds): float(v) for n, v in zip(names, values, strict=True)}
-        return {config_id: self._scores.get(key, math.nan) for config_id, key in keys.items()}
-
-    def ranked(self, state: str = "complete") -> dict[str, float]:
-        """The configurations in one state that have a score, best first."""
-        scores = self.score(name for name in self.names if self.state(name) == state)
-        order = sorted(scores, key=lambda name: (-merit(scores[name], self.metric), name))
-        return {name: scores[name] for name in order if not math.isnan(scores[name])}
-
-    def finalists(self, named: Iterable[str] = ()) -> list[str]:
-        """All that held-out sets may score: each backbone's best, the best ensemble, the named."""
-        ranked = self.ranked()
-        best = {self.settings.get(name, {}).get("backbone"): name for name in reversed(ranked)}
-        return [name for name in ranked if name in {*best.values(), *named}]

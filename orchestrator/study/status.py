@@ -56,7 +56,7 @@ def read_status(store: Store) -> Status:
         return Status(bool(runs), metric, disk, cache)
     ledger = Ledger(store, metric)
     states = Counter(map(ledger.state, ledger.settings))
-    leader, score = next(iter(ledger.ranked().items()), (None, None))
+    leader, score = next(iter(ledger.standings.ranked().items()), (None, None))
     return Status(
         running=bool(runs),
         metric=metric,

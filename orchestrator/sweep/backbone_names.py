@@ -33,13 +33,13 @@ def _is_known(name: str) -> bool:
 
 @cache
 def check_backbone(value: str) -> str:
-    members = [name.strip() for name in value.split("+")]
-    if len(members) > 2 or len(set(members)) < len(members):
+    names = [name.strip() for name in value.split("+")]
+    if len(names) > 2 or len(set(names)) < len(names):
         raise ValueError(f"'{value}' must be one backbone, or two different ones joined by '+'.")
-    for name in members:
+    for name in names:
         if not _is_known(name):
             # Comparing with the names that start alike keeps this fast.
             alike = [known for known in known_backbones() if known[:3] == name[:3].lower()]
             hint = suggest(name, sorted(alike if len(alike) > 12 else known_backbones()))
             raise ValueError(f"'{name}' is not a timm backbone. {hint}")
-    return "+".join(members)
+    return "+".join(names)

@@ -106,9 +106,9 @@ class _Scale(Section):
 
 
 def _parent_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
-    then, members = settings["then"], settings["backbone"].split("+")
-    if len(members) > 1 and len(then) <= 1:
-        return [settings | {"backbone": name, "then": []} for name in members]
+    then, backbones = settings["then"], settings["backbone"].split("+")
+    if len(backbones) > 1 and len(then) <= 1:
+        return [settings | {"backbone": name, "then": []} for name in backbones]
     return [settings | {"then": then[:-1]}] if then else []
 
 
@@ -166,7 +166,7 @@ class Configuration:
 
     @property
     def is_fresh_fusion(self) -> bool:
-        """Two trained members, joined and not trained further."""
+        """Two trained models, joined and not trained further."""
         return len(self.phases) == 1 and len(self.last.backbones) > 1
 
     @cached_property

@@ -91,7 +91,7 @@ def _at(settings: Any, path: Path) -> Any:
     return settings
 
 
-class Block:
+class Product:
     """A product of axes. A point has an index for each list and a number for each range."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -142,9 +142,9 @@ class Block:
         return point if self.configuration(point).id == configuration.id else None
 
 
-def _blocks(settings: dict[str, Any]) -> Iterator[Block]:
+def _blocks(settings: dict[str, Any]) -> Iterator[Product]:
     """An axis whose values hold axes of their own becomes one block for each value."""
-    block = Block(settings)
+    block = Product(settings)
     for axis in block.axes:
         if isinstance(axis.values, list) and any(any(_axes(v, axis.path)) for v in axis.values):
             for value in axis.values:

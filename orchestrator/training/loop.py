@@ -42,7 +42,7 @@ class Split:
 
 @torch.no_grad()
 def logits_of(model: Classifier, feed: Feed, rows: np.ndarray, team: Team = ALONE) -> torch.Tensor:
-    """Each row is scored once, by one member of the team."""
+    """Each row is scored once, by one worker of the team."""
     model.eval()
     logits = torch.zeros(len(rows), model.members, model.classes, device=model.device)
     size = min(feed.scoring_batch, math.ceil(len(rows) / team.size))

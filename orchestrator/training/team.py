@@ -27,7 +27,7 @@ class Team(NamedTuple):
     def add_gradients(self, parameters: Sequence[torch.Tensor]) -> None:
         if self.size > 1:
             for parameter in parameters:
-                if parameter.grad is None:  # this member had no image of a short batch
+                if parameter.grad is None:  # this worker had no image of a short batch
                     parameter.grad = torch.zeros_like(parameter)
             self.add_up(p.grad for p in parameters if p.grad is not None)
 

@@ -54,7 +54,10 @@ def main(study, seeds=100):
         v[rows] for v in (ledger.folds.labels, ledger.folds.groups, ledger.folds.places)
     )
     scores = np.stack(
-        [np.concatenate([r.validation for r in ledger.results(c)]) for c in ledger.ranked()]
+        [
+            np.concatenate([r.validation for r in ledger.results(c)])
+            for c in ledger.standings.ranked()
+        ]
     )
     runs = []
     for seed in range(int(seeds)):

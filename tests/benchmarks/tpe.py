@@ -37,7 +37,7 @@ def best_so_far(start, study, data, search):
     sweep = load_sweep({"training": SPACE, "search": search}, data)
     ledger = Runner(Store.open(study), sweep, None, orchestrator.Observer()).run().ledger
     shutil.rmtree(study)
-    return np.fmax.accumulate(list(ledger.score(ledger.settings).values()))
+    return np.fmax.accumulate(list(ledger.standings.score(ledger.settings).values()))
 
 
 def main(data, seeds=11, trials=64):

@@ -14,7 +14,8 @@ from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 import orchestrator
 from orchestrator import InputError
 from orchestrator.data.phantoms import make_phantoms
-from orchestrator.inference.export import open_model
+from orchestrator.inference.model import Model
+from orchestrator.storage import Location
 from orchestrator.training.gradcam import grad_cam
 from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep, trained
 
@@ -50,7 +51,7 @@ def test_an_exported_model_reproduces_the_study_and_explains_itself(kind, phanto
     sealed = probabilities(report, name, "test").droplevel(0)
     orchestrator.export(tmp_path / "study", tmp_path / "model", config=name)
     shutil.rmtree(tmp_path / "study")
-    model = open_model(tmp_path / "model")
+    model = Model.from_folder(Location.of(tmp_path / "model"))
     for fold, rows in stored[stored.split == "validation"].groupby("fold"):
         found = model.fold_probabilities(pixels_of(model, [phantoms / name for name in rows.image]))
         assert found[fold] == pytest.approx(rows.filter(like="p_").to_numpy(), abs=1e-4)
@@ -170,7 +171,7 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
     }
     places = pd.DataFrame(lesions.values())
     for pool in ("stages", "avg"):
-        (member,) = (model := open_model(tmp_path / pool)).members
+        (member,) = (model := Model.from_folder(Location.of(tmp_path / pool))).loaded
         images = member.images(pixels_of(model, [unseen / name for name in lesions])[224])
         heat = grad_cam(member.classifiers, images, np.ones(len(images), int), 224)
         y, x = np.divmod(heat.reshape(len(heat), -1).argmax(1), 224)

@@ -9,6 +9,7 @@ from orchestrator.search.ensembles import add_ensemble, complementary
 from orchestrator.stats.metrics import Fold
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
+from orchestrator.training.backbone import Backbone
 from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep, trained
 
 ENSEMBLE = ["search.ensemble=true"]
@@ -57,6 +58,15 @@ def test_the_ensemble_is_a_row_that_averages_its_members(study, phantoms, tmp_pa
     assert ensemble_of(orchestrator.resume(study))[0] == name
     both = orchestrator.report([study, study / "report/predictions.parquet"], tmp_path / "both")
     assert ensemble_of(both)[0] == f"study/{name}"
+
+
+def test_members_on_one_frozen_backbone_run_it_once(phantoms, tmp_path, here, monkeypatch):
+    sweep = tiny_sweep(phantoms, lr=[1e-3, 1e-2])
+    report = orchestrator.run(sweep, tmp_path / "study", overrides=ENSEMBLE)
+    orchestrator.export(tmp_path / "study", tmp_path / "model", config=ensemble_of(report)[0])
+    seen, output = [], Backbone.output
+    monkeypatch.setattr(Backbone, "output", lambda self, x: seen.append(len(x)) or output(self, x))
+    assert len(orchestrator.predict(tmp_path / "model", phantoms)) == sum(seen)
 
 
 def test_a_folds_members_do_not_depend_on_its_predictions(study):

@@ -1,0 +1,67 @@
+"""Scores and ranks what a ledger holds."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from orchestrator.stats.metrics import Fold, Scores
+from orchestrator.stats.names import METRICS
+
+if TYPE_CHECKING:
+    from orchestrator.study.ledger import Ledger
+
+
+def merit(score: float, metric: str) -> float:
+    """Higher is better. Rounded, so that equal scores tie however they were summed."""
+    return -math.inf if math.isnan(score) else round(METRICS[metric].sign * score, 10)
+
+
+class Standings:
+    def __init__(self, ledger: "Ledger") -> None:
+        self.ledger = ledger
+        self._scores: dict[tuple[str, tuple[int, ...]], float] = {}
+
+    def scores(
+        self, config_ids: Sequence[str], folds: Iterable[int], weights: np.ndarray | None = None
+    ) -> Scores:
+        """`weights` has a row for every image of the study."""
+        parts = []
+        for fold in folds:
+            rows = self.ledger.folds.rows(fold)
+            probabilities = np.stack(
+                [self.ledger.trainings(c, fold)[0].validation for c in config_ids]
+            )
+            drawn = None if weights is None else weights[rows]
+            parts.append(Fold(self.ledger.folds.labels[rows], probabilities, drawn))
+        return Scores(parts)
+
+    def score(self, config_ids: Iterable[str]) -> dict[str, float]:
+        """Each configuration's metric over its finished folds; NaN if it diverged or has none."""
+        keys, unscored = {}, defaultdict(list)
+        for config_id in config_ids:
+            results = self.ledger.results(config_id)
+            folds = () if any(r.diverged for r in results) else tuple(r.fold for r in results)
+            keys[config_id] = config_id, folds
+            if folds and keys[config_id] not in self._scores:
+                unscored[folds].append(config_id)
+        for folds, names in unscored.items():
+            values = self.scores(names, folds).overall(self.ledger.metric)[:, 0]
+            self._scores |= {(n, folds): float(v) for n, v in zip(names, values, strict=True)}
+        return {config_id: self._scores.get(key, math.nan) for config_id, key in keys.items()}
+
+    def ranked(self, state: str = "complete") -> dict[str, float]:
+        """The configurations in one state that have a score, best first."""
+        scores = self.score(name for name in self.ledger.names if self.ledger.state(name) == state)
+        order = sorted(scores, key=lambda name: (-merit(scores[name], self.ledger.metric), name))
+        return {name: scores[name] for name in order if not math.isnan(scores[name])}
+
+    def finalists(self, named: Iterable[str] = ()) -> list[str]:
+        """All that held-out sets may score: each backbone's best, the best ensemble, the named."""
+        ranked = self.ranked()
+        best = {
+            self.ledger.settings.get(name, {}).get("backbone"): name for name in reversed(ranked)
+        }
+        return [name for name in ranked if name in {*best.values(), *named}]
