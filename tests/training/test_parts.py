@@ -206,16 +206,21 @@ def test_augmentation_belongs_to_the_image_and_the_epoch(device):
     assert (moved.min(), moved.max()) == (10, 30)
 
 
-@pytest.mark.parametrize("shape", [(3, 3), (6, 6), (7, 5), (12, 12), (13, 16)])
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (6, 6), (7, 5), (12, 12), (29, 40)])
 @pytest.mark.parametrize("bias", [False, True])
-def test_winograd_convolution_and_its_gradients_are_pytorchs(shape, bias):
-    plain = nn.Conv2d(64, 72, 3, padding=1, bias=bias)
+@pytest.mark.parametrize("frozen", [None, "input", "weights"])
+def test_winograd_convolution_and_its_gradients_are_pytorchs(shape, bias, frozen):
+    plain = nn.Conv2d(128, 136, 3, padding=1, bias=bias).requires_grad_(frozen != "weights")
     use_winograd(fast := copy.deepcopy(plain))
-    x, slope = torch.randn(16, 64, *shape, requires_grad=True), torch.randn(16, 72, *shape)
-    ours, theirs = (
-        [y := conv(x), *torch.autograd.grad(y, [x, *conv.parameters()], slope)]
-        for conv in (fast, plain)
-    )
+    x, slope = torch.randn(33, 128, *shape), torch.randn(33, 136, *shape)
+    x.requires_grad_(frozen != "input")
+
+    def passes(conv):
+        y = conv(x).mul_(2)  # activations are often in place
+        learning = [tensor for tensor in (x, *conv.parameters()) if tensor.requires_grad]
+        return [y, *torch.autograd.grad(y, learning, slope)]
+
+    ours, theirs = passes(fast), passes(plain)
     assert not torch.equal(ours[0], theirs[0])
     assert all((a - b).norm() < 1e-5 * b.norm() for a, b in zip(ours, theirs, strict=True))
 
