@@ -27,7 +27,7 @@ def resolve_precision(wanted: str, device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     # A CPU without these instructions emulates bf16, many times more slowly than fp32.
-    features = torch.cpu.get_capabilities()
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
 
 
