@@ -14,6 +14,7 @@ from orchestrator.errors import InputError
 from orchestrator.sweep.configuration import Phase
 from orchestrator.training.hardware import autocast, inference_batch, resolve_precision
 from orchestrator.training.hooks import watching
+from orchestrator.training.patches import use_patches
 from orchestrator.training.winograd import use_winograd
 
 
@@ -58,6 +59,8 @@ class Backbone(nn.Module):
         self.to(memory_format=torch.channels_last)
         if torch.backends.cpu.get_cpu_capability() == "AVX2":
             use_winograd(self.net)
+        elif resolve_precision("auto", torch.device("cpu")) == "bf16":
+            use_patches(self.net)
 
     def _probe(self) -> None:
         """Measures one pass, and removes the parts of the old classifier that it never reaches."""

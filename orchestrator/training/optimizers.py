@@ -27,7 +27,7 @@ class _Group:
     ) -> None:
         first, kind = phases[0], OPTIMIZERS[phases[0].optimizer]
         self.parameters, self.span = parameters, span
-        self.weights = [p.detach()[span] for p in parameters] if span else parameters
+        self.weights = [self._share(parameter.detach()) for parameter in parameters]
         self.stepped, self.lr, self.rates = self.weights, first.lr, []
         if len({phase.lr for phase in phases}) > 1:
             rates = torch.tensor([phase.lr for phase in phases], device=parameters[0].device)
@@ -43,13 +43,18 @@ class _Group:
         for tensor in self.stepped if fp16 and options.get("momentum") else ():
             self.optimizer.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
 
+    def _share(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Channels-last filters come in memory's order, or fused kernels would copy each one."""
+        if tensor.ndim == 4 and tensor.is_contiguous(memory_format=torch.channels_last):
+            return tensor.permute(0, 2, 3, 1)
+        return tensor if self.span is None else tensor[self.span]
+
     def step(self, factor: float, scaler: torch.amp.GradScaler) -> None:
-        if self.span:
-            for tensor, parameter in zip(self.stepped, self.parameters, strict=True):
-                assert parameter.grad is not None
-                tensor.grad = parameter.grad[self.span]
+        for tensor, parameter in zip(self.stepped, self.parameters, strict=True):
+            tensor.grad = None if parameter.grad is None else self._share(parameter.grad)
         self.optimizer.param_groups[0]["lr"] = self.lr * factor
         scaler.step(self.optimizer)
+        self.optimizer.zero_grad()
         for weight, move, rate in zip(self.weights, self.stepped, self.rates, strict=False):
             weight.addcmul_(move, rate)
             move.zero_()

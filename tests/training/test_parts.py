@@ -18,7 +18,6 @@ from orchestrator.training.classifier import Classifier, Trunk
 from orchestrator.training.feeds import ImageFeed
 from orchestrator.training.heads import HeadStack
 from orchestrator.training.losses import StackLoss
-from orchestrator.training.winograd import use_winograd
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
@@ -204,31 +203,3 @@ def test_augmentation_belongs_to_the_image_and_the_epoch(device):
     dot[..., 20, 20] = 1
     moved = augment(dot, Augmentation(shift_x=0.25), 0, 0, rows)[:, 0, 20].argmax(1)
     assert (moved.min(), moved.max()) == (10, 30)
-
-
-@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (6, 6), (7, 5), (12, 12), (29, 40)])
-@pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("frozen", [None, "input", "weights"])
-def test_winograd_convolution_and_its_gradients_are_pytorchs(shape, bias, frozen):
-    plain = nn.Conv2d(128, 136, 3, padding=1, bias=bias).requires_grad_(frozen != "weights")
-    use_winograd(fast := copy.deepcopy(plain))
-    x, slope = torch.randn(33, 128, *shape), torch.randn(33, 136, *shape)
-    x.requires_grad_(frozen != "input")
-
-    def passes(conv):
-        y = conv(x).mul_(2)  # activations are often in place
-        learning = [tensor for tensor in (x, *conv.parameters()) if tensor.requires_grad]
-        return [y, *torch.autograd.grad(y, learning, slope)]
-
-    ours, theirs = passes(fast), passes(plain)
-    assert not torch.equal(ours[0], theirs[0])
-    assert all((a - b).norm() < 1e-5 * b.norm() for a, b in zip(ours, theirs, strict=True))
-
-
-def test_a_frozen_winograd_convolution_follows_its_weights():
-    fast, x = nn.Conv2d(128, 128, 3, padding=1).requires_grad_(False), torch.randn(4, 128, 14, 14)
-    use_winograd(fast)
-    for _ in range(2):
-        plain = nn.Conv2d(128, 128, 3, padding=1)
-        fast.load_state_dict(plain.state_dict())
-        assert 0 < (fast(x) - plain(x)).norm() < 1e-5 * plain(x).norm()
