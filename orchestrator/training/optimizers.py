@@ -1,13 +1,17 @@
 """torch.optim's optimizers, over the members of a stack."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
 from typing import Any
 
 import torch
 
 from orchestrator.sweep.catalog import OPTIMIZERS
 from orchestrator.sweep.configuration import Phase
+
+# An optimizer that is not fused makes many passes, which are fast on what fits a CPU's cache.
+VALUES_IN_A_PIECE = 2**17
 
 
 def _sharing_key(phase: Phase) -> tuple[Any, ...]:
@@ -23,11 +27,15 @@ class _Group:
     """
 
     def __init__(
-        self, parameters: list[torch.Tensor], phases: list[Phase], span: slice | None, fp16: bool
+        self,
+        parameters: list[torch.Tensor],
+        phases: list[Phase],
+        span: slice | EllipsisType,
+        fp16: bool,
     ) -> None:
         first, kind = phases[0], OPTIMIZERS[phases[0].optimizer]
-        self.parameters, self.span = parameters, span
-        self.weights = [self._share(parameter.detach()) for parameter in parameters]
+        self.parameters, self.span, self.fused = parameters, span, kind.fused
+        self.weights = [parameter.detach()[span] for parameter in parameters]
         self.stepped, self.lr, self.rates = self.weights, first.lr, []
         if len({phase.lr for phase in phases}) > 1:
             rates = torch.tensor([phase.lr for phase in phases], device=parameters[0].device)
@@ -38,26 +46,50 @@ class _Group:
             options["fused"] = True
         if kind.takes_momentum:
             options["momentum"] = first.momentum
-        self.optimizer = getattr(torch.optim, kind.torch_class)(self.stepped, self.lr, **options)
+        self.pieces = list(map(self._cut, self.stepped))
+        every = list(itertools.chain(*self.pieces))
+        self.optimizer = getattr(torch.optim, kind.torch_class)(every, self.lr, **options)
         # Fused SGD would leave its momentum unset if the scaler skipped the first step.
-        for tensor in self.stepped if fp16 and options.get("momentum") else ():
-            self.optimizer.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
+        for piece in every if fp16 and options.get("momentum") else ():
+            self.optimizer.state[piece]["momentum_buffer"] = torch.zeros_like(piece)
 
-    def _share(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Channels-last filters come in memory's order, or fused kernels would copy each one."""
-        if tensor.ndim == 4 and tensor.is_contiguous(memory_format=torch.channels_last):
-            return tensor.permute(0, 2, 3, 1)
-        return tensor if self.span is None else tensor[self.span]
+    def _cut(self, tensor: torch.Tensor) -> Sequence[torch.Tensor]:
+        """Flat views, in memory's order. Fused kernels would copy a channels-last gradient."""
+        flat = tensor.as_strided([tensor.numel()], [1])
+        return flat.split(VALUES_IN_A_PIECE) if flat.is_cpu and not self.fused else [flat]
 
     def step(self, factor: float, scaler: torch.amp.GradScaler) -> None:
-        for tensor, parameter in zip(self.stepped, self.parameters, strict=True):
-            tensor.grad = None if parameter.grad is None else self._share(parameter.grad)
+        for pieces, parameter in zip(self.pieces, self.parameters, strict=True):
+            if parameter.grad is not None:
+                for piece, slope in zip(pieces, self._cut(parameter.grad[self.span]), strict=True):
+                    piece.grad = slope
         self.optimizer.param_groups[0]["lr"] = self.lr * factor
         scaler.step(self.optimizer)
-        self.optimizer.zero_grad()
+        for piece in itertools.chain(*self.pieces):
+            piece.grad = None
         for weight, move, rate in zip(self.weights, self.stepped, self.rates, strict=False):
             weight.addcmul_(move, rate)
             move.zero_()
+
+    def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """Pieces are joined, so that another device can go on from them."""
+        for index, pieces in enumerate(self.pieces):
+            first, *rest = (self.optimizer.state[piece] for piece in pieces)
+            for name, value in first.items():
+                joined = rest and name != "step"
+                others = (state[name] for state in rest)
+                yield f"{index}.{name}", torch.cat([value, *others]) if joined else value
+
+    def load(self, tensors: dict[str, torch.Tensor]) -> None:
+        saved = self.optimizer.state_dict()
+        starts = [0, *itertools.accumulate(map(len, self.pieces))]
+        for key, value in tensors.items():
+            index, name = key.split(".")
+            sizes = list(map(len, self.pieces[int(index)]))
+            parts = [value] * len(sizes) if name == "step" else value.split(sizes)
+            for number, part in enumerate(parts, starts[int(index)]):
+                saved["state"].setdefault(number, {})[name] = part.clone()
+        self.optimizer.load_state_dict(saved)
 
 
 class StackOptimizer:
@@ -67,7 +99,7 @@ class StackOptimizer:
         self.groups, start = [], 0
         for _, alike in itertools.groupby(phases, _sharing_key):
             members = list(alike)
-            span = slice(start, start + len(members)) if len(phases) > 1 else None
+            span = slice(start, start + len(members)) if len(phases) > 1 else ...
             self.groups.append(_Group(self.parameters, members, span, fp16))
             start += len(members)
 
@@ -83,19 +115,13 @@ class StackOptimizer:
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return {
-            f"{number}.{index}.{name}": value
+            f"{number}.{name}": value
             for number, group in enumerate(self.groups)
-            for index, state in group.optimizer.state_dict()["state"].items()
-            for name, value in state.items()
+            for name, value in group.tensors()
         }
 
     def load(self, tensors: dict[str, torch.Tensor]) -> None:
-        saved = [group.optimizer.state_dict() for group in self.groups]
-        for key, value in tensors.items():
-            number, index, name = key.split(".")
-            weight = self.groups[int(number)].stepped[int(index)]
-            if name != "step":  # fused kernels take for granted that state has its weight's layout
-                value = torch.empty_like(weight).copy_(value)
-            saved[int(number)]["state"].setdefault(int(index), {})[name] = value
-        for group, state in zip(self.groups, saved, strict=True):
-            group.optimizer.load_state_dict(state)
+        for number, group in enumerate(self.groups):
+            prefix = f"{number}."
+            own = {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+            group.load(own)

@@ -11,7 +11,7 @@ from orchestrator import InputError
 from orchestrator.stats.weighting import class_weights
 from orchestrator.sweep.configuration import Augmentation, Configuration, Head
 from orchestrator.sweep.load import load_sweep, presets
-from orchestrator.training import loop
+from orchestrator.training import loop, optimizers
 from orchestrator.training.augmentation import augment
 from orchestrator.training.backbone import Backbone
 from orchestrator.training.classifier import Classifier, Trunk
@@ -60,7 +60,10 @@ def test_going_on_from_a_checkpoint_changes_nothing(monkeypatch, optimizer):
         "early_stopping": 9,
     }
     settings |= {"augmentation": "light", "head": {"hidden": [8], "dropout": 0.2}}
-    states, whole, resumed = [], training(**settings), training(**settings)
+    monkeypatch.setattr(optimizers, "VALUES_IN_A_PIECE", 2**12)
+    states, whole = [], training(**settings)
+    monkeypatch.setattr(optimizers, "VALUES_IN_A_PIECE", 2**14)  # as another device cuts otherwise
+    resumed = training(**settings)
     whole.finish(lambda state: states.append({k: np.array(v, order="C") for k, v in state.items()}))
     resumed.restore(states[1])
     later = []
