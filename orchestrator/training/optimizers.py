@@ -34,7 +34,8 @@ class _Group:
         fp16: bool,
     ) -> None:
         first, kind = phases[0], OPTIMIZERS[phases[0].optimizer]
-        self.parameters, self.span, self.fused = parameters, span, kind.fused
+        self.parameters, self.span = parameters, span
+        self.piece_size = VALUES_IN_A_PIECE if parameters[0].is_cpu and not kind.fused else None
         self.weights = [parameter.detach()[span] for parameter in parameters]
         self.stepped, self.lr, self.rates = self.weights, first.lr, []
         if len({phase.lr for phase in phases}) > 1:
@@ -56,7 +57,7 @@ class _Group:
     def _cut(self, tensor: torch.Tensor) -> Sequence[torch.Tensor]:
         """Flat views, in memory's order. Fused kernels would copy a channels-last gradient."""
         flat = tensor.as_strided([tensor.numel()], [1])
-        return flat.split(VALUES_IN_A_PIECE) if flat.is_cpu and not self.fused else [flat]
+        return flat.split(self.piece_size) if self.piece_size else [flat]
 
     def step(self, factor: float, scaler: torch.amp.GradScaler) -> None:
         for pieces, parameter in zip(self.pieces, self.parameters, strict=True):
