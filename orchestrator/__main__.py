@@ -17,6 +17,9 @@ def main() -> None:
     try:
         for name in STOPPING:
             signal.signal(name, _interrupt)
+        from orchestrator.allocator import collect_garbage_rarely
+
+        collect_garbage_rarely()
         from orchestrator.cli import dispatch
 
         dispatch()

@@ -1,6 +1,8 @@
-"""Tunes the C allocator for processes that churn through large arrays."""
+"""Tunes how a process reclaims memory."""
 
+import atexit
 import ctypes
+import gc
 import platform
 from functools import cache
 
@@ -12,3 +14,11 @@ def keep_freed_memory() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(option, megabytes * 2**20)
+
+
+@cache
+def collect_garbage_rarely() -> None:
+    """Searching all that PyTorch's import creates costs a second then, and another at exit."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 100)
+    atexit.register(gc.freeze)

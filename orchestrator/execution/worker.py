@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.allocator import keep_freed_memory
+from orchestrator.allocator import collect_garbage_rarely, keep_freed_memory
 from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, is_full_disk
 from orchestrator.execution.privacy import restore_home
 from orchestrator.storage import Location
@@ -59,6 +59,7 @@ def attempt(work: Callable[[], object]) -> Outcome:
     """Errors return as data, so that the driver decides what each one means."""
     restore_home()
     keep_freed_memory()
+    collect_garbage_rarely()
     try:
         return {"value": work()}
     except DamagedFileError as error:
