@@ -32,8 +32,9 @@ def make_room(size: int) -> None:
     """Copies give way, oldest first, before a node's disk runs short. Hidden ones are arriving."""
     root = _root()
     if shutil.disk_usage(root).free < size + SPARE_BYTES:
-        # Other workers delete as this one lists, which pyarrow takes in its stride.
-        found = fs.LocalFileSystem().get_file_info(list(map(str, root.glob("**/[!.]*"))))
+        # Other workers delete as this one lists, which these two calls take in their stride.
+        paths = [f"{at}/{n}" for at, _, names in os.walk(root) for n in names if n[0] != "."]
+        found = fs.LocalFileSystem().get_file_info(paths)
         copies = sorted((info.mtime_ns, info.path) for info in found if info.is_file)
         for _, path in copies[: 1 + len(copies) // 4]:
             Path(path).unlink(missing_ok=True)

@@ -70,6 +70,23 @@ def test_a_full_node_drops_its_oldest_copies(tmp_path, monkeypatch):
     assert {file.name for file in folder.iterdir()} == {".arriving.partial", "middle", "new"}
 
 
+def test_making_room_survives_a_folder_that_another_worker_drops(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for name in ("going", "staying"):
+        (folder := node_copies.folder_of(f"s3://bucket/{name}")).mkdir(parents=True)
+        (folder / "copy").touch()
+    scandir = os.scandir
+
+    def drop_first(path):
+        if str(path).endswith("going"):
+            node_copies.drop("s3://bucket/going")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", drop_first)
+    node_copies.make_room(10**18)
+    assert not (folder / "copy").exists()
+
+
 def test_two_writers_share_a_journal(storage):
     one, other = Journal(storage, "json"), Journal(storage, "json")
     one.add(b"1"), other.add(b"2"), other.add(b"1")

@@ -1,4 +1,4 @@
-"""Convolutions on small maps as one matrix product, for a CPU in bf16.
+"""Convolutions on small maps as one matrix product, for training on a CPU in bf16.
 
 oneDNN rearranges the weights in every call. Where each weight then meets only a few patches, that
 takes as long as the arithmetic.
@@ -17,7 +17,8 @@ class PatchConv2d(nn.Conv2d):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         few = 0 < x[:, 0, :: self.stride[0], :: self.stride[1]].numel() <= MOST_PATCHES
-        if not (few and x.is_cpu and torch.is_autocast_enabled("cpu")):
+        # Not in scoring, where an image's rounding must not depend on the size of its batch.
+        if not (few and self.training and x.is_cpu and torch.is_autocast_enabled("cpu")):
             return super().forward(x)
         (above, beside), (down, across), (tall, wide) = self.padding, self.stride, self.kernel_size
         x = functional.pad(x.permute(0, 2, 3, 1), (0, 0, beside, beside, above, above))

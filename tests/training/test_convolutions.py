@@ -52,3 +52,11 @@ def test_patches_give_the_convolution_in_bf16(kernel, stride, padding, bias, mon
     with torch.autocast("cpu", torch.bfloat16):
         ours = passes(fast, x, slope)
     assert all((a - b).norm() < 0.01 * b.norm() for a, b in zip(ours, theirs, strict=True))
+
+
+def test_scoring_keeps_one_way_of_rounding_whatever_the_batch():
+    plain, x = nn.Conv2d(128, 128, 3, padding=1), torch.randn(8, 128, 3, 3)
+    use_patches(fast := copy.deepcopy(plain))
+    with torch.autocast("cpu", torch.bfloat16), pytest.MonkeyPatch.context() as patch:
+        patch.delattr(nn.functional, "linear")
+        assert torch.equal(fast.eval()(x), plain(x))
