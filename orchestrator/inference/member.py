@@ -1,5 +1,6 @@
 """One configuration's fold models, ready to score images."""
 
+from copy import deepcopy
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ from orchestrator.allocator import keep_freed_memory
 from orchestrator.inference.assembly import trunks
 from orchestrator.inference.saved import SavedMember
 from orchestrator.search.views import View
-from orchestrator.training.classifier import Classifier
+from orchestrator.training.classifier import Classifier, Trunk
 from orchestrator.training.feeds import Feed, ImageFeed, compute_view, fixed_features
 from orchestrator.training.hardware import default_device
 from orchestrator.training.loop import predict
@@ -20,8 +21,7 @@ class Member:
         self.saved, self.classes, self.phase = saved, classes, saved.configuration.last
         self.size = self.phase.image_size
 
-    def _classifier(self, folds: list[int]) -> Classifier:
-        parts = trunks(self.saved.backbones, self.saved.configuration, self.saved.backbone_folder)
+    def _classifier(self, parts: list[Trunk], folds: list[int]) -> Classifier:
         model = Classifier(parts, self.phase.head, len(folds), self.classes)
         for member, fold in enumerate(folds):
             model.load_member(member, self.saved.fold_states[fold]())
@@ -31,9 +31,11 @@ class Member:
     def classifiers(self) -> list[Classifier]:
         """Folds that share a frozen backbone are one stack, so that it runs once for them all."""
         keep_freed_memory()
+        parts = trunks(self.saved.backbones, self.saved.configuration, self.saved.backbone_folder)
         if self.saved.configuration.backbone_is_pristine:
-            return [self._classifier(list(self.saved.fold_states))]
-        return [self._classifier([fold]) for fold in self.saved.fold_states]
+            return [self._classifier(parts, list(self.saved.fold_states))]
+        # Copying a backbone is several times as fast as building one.
+        return [self._classifier(deepcopy(parts), [fold]) for fold in self.saved.fold_states]
 
     def _feed(self, pixels: np.ndarray) -> ImageFeed:
         return ImageFeed(pixels.__getitem__, self.phase, 0, default_device())
