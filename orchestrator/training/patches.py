@@ -16,11 +16,11 @@ class PatchConv2d(nn.Conv2d):
     padding: tuple[int, int]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        few = 0 < x[:, 0, :: self.stride[0], :: self.stride[1]].numel() <= MOST_PATCHES
         # Not in scoring, where an image's rounding must not depend on the size of its batch.
-        if not (few and self.training and x.is_cpu and torch.is_autocast_enabled("cpu")):
-            return super().forward(x)
+        wanted = self.training and x.is_cpu and torch.is_autocast_enabled("cpu")
         (above, beside), (down, across), (tall, wide) = self.padding, self.stride, self.kernel_size
+        if not (wanted and 0 < x[:, 0, ::down, ::across].numel() <= MOST_PATCHES):
+            return super().forward(x)
         x = functional.pad(x.permute(0, 2, 3, 1), (0, 0, beside, beside, above, above))
         height, width = x.shape[1] - tall + 1, x.shape[2] - wide + 1
         # Slices, because the backward pass of `unfold` would cost all that is gained.

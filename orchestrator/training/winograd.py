@@ -1,7 +1,7 @@
 """3 × 3 convolutions by Winograd's minimal filtering (Lavin and Gray, 2016), for a CPU.
 
 PyTorch's CPU convolution already runs near the processor's peak, so only fewer multiplications
-can beat it. This needs a third to a quarter of them, as a few large matrix products. That
+can beat it. This needs 25% to 44% of them, as a few large matrix products. That
 pays in fp32 with AVX2.
 """
 
