@@ -1,5 +1,7 @@
 """Finds the best transfer-learning recipe for chest X-rays, and says how sure that is."""
 
+# Loaded first: loading the package later would put it in the place of the function `run`.
+import orchestrator.run  # noqa: F401
 from orchestrator.api import (
     check,
     demo,

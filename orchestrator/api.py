@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from orchestrator.data.listing import Listing
-    from orchestrator.execution.checking import Check
     from orchestrator.reporting.model import Options
     from orchestrator.reporting.reader import Report
+    from orchestrator.run.checking import Check
     from orchestrator.study.status import Status
     from orchestrator.study.store import Store
     from orchestrator.sweep.overrides import Overrides, PathLike
@@ -74,13 +74,13 @@ def _own_report(store: Store, *, images: bool = False) -> Report:
 def _run(
     store: Store, sweep: Sweep, listing: Listing | None, images: bool, observer: Observer
 ) -> Report:
-    from orchestrator.execution.runner import Runner
     from orchestrator.progress import Progress
+    from orchestrator.run.runner import Runner
 
     runner = Runner(store, sweep, listing, observer)
     failures = runner.run().given_up
     if images:
-        from orchestrator.execution.revival import store_gallery
+        from orchestrator.run.retraining import store_gallery
 
         store_gallery(store, runner.listing(), observer)
     observer.progress(Progress("writing the report", 0, 0))
@@ -231,7 +231,7 @@ def check(sweep: SweepLike, *, data: PathLike | None = None, overrides: Override
 
     loaded = load_sweep(sweep, data, overrides)
     listing = _list(loaded)
-    from orchestrator.execution import checking
+    from orchestrator.run import checking
 
     return checking.check(loaded, listing)
 
@@ -306,8 +306,8 @@ def evaluate(
     observer: Observer = SILENT,
 ) -> Report:
     """Scores an external set with the leader, each backbone's best and `configs`."""
-    from orchestrator.execution.revival import with_weights
     from orchestrator.inference import external
+    from orchestrator.run.retraining import with_weights
     from orchestrator.study.store import Store
 
     store = Store.open(study)
@@ -321,8 +321,8 @@ def export(
     study: PathLike, out: PathLike, *, config: str | None = None, observer: Observer = SILENT
 ) -> str:
     """Writes the leader, or `config`, as a model folder. Returns the configuration's id."""
-    from orchestrator.execution.revival import with_weights
     from orchestrator.inference.export import check_destination, export_model
+    from orchestrator.run.retraining import with_weights
     from orchestrator.storage import Location
     from orchestrator.study.store import Store
 

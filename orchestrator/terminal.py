@@ -17,8 +17,8 @@ from orchestrator.stats.names import METRICS
 from orchestrator.text import count, duration
 
 if TYPE_CHECKING:
-    from orchestrator.execution.checking import Check
     from orchestrator.reporting.reader import Report
+    from orchestrator.run.checking import Check
     from orchestrator.study.status import Status
 
 

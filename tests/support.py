@@ -18,7 +18,7 @@ import yaml
 
 import orchestrator
 from orchestrator import Observer
-from orchestrator.search.placement import Node
+from orchestrator.scheduling.placement import Node
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 
@@ -89,7 +89,8 @@ class Notices(Observer):
 @contextmanager
 def without_ray():
     """Replaces Ray's part alone: placing and running. All else is the product's own code."""
-    from orchestrator.execution import mapping, pack, session, tuning, worker
+    from orchestrator.execution import mapping, session, tuning
+    from orchestrator.work import pack, worker
 
     ran = []
 

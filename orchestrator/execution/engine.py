@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from orchestrator.execution.session import Session
-from orchestrator.execution.shard_jobs import ViewJob
-from orchestrator.execution.worker import Outcome
 from orchestrator.progress import Observer, Progress
-from orchestrator.search.costs import backbone_memory
-from orchestrator.search.packing import Pack
-from orchestrator.search.placement import Placement
-from orchestrator.search.sharing import Wanted
+from orchestrator.scheduling.costs import backbone_memory
+from orchestrator.scheduling.packing import Pack
+from orchestrator.scheduling.placement import Placement
+from orchestrator.scheduling.sharing import Wanted
 from orchestrator.study.cache import view_shards
 from orchestrator.study.runs import Heartbeat
 from orchestrator.study.store import Store
 from orchestrator.sweep.schema import Resources
+from orchestrator.work.shard_jobs import ViewJob
+from orchestrator.work.worker import Outcome
 
 
 class _TrialsHoldTheCpusError(Exception):

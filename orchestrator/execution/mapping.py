@@ -10,7 +10,9 @@ import ray
 import ray.data
 
 from orchestrator.errors import DamagedFileError
-from orchestrator.execution.worker import (
+from orchestrator.storage import Location
+from orchestrator.study.store import Store
+from orchestrator.work.worker import (
     Outcome,
     ShardError,
     StudyKey,
@@ -18,8 +20,6 @@ from orchestrator.execution.worker import (
     open_store,
     raise_if_fatal,
 )
-from orchestrator.storage import Location
-from orchestrator.study.store import Store
 
 MOST_JOBS_IN_A_TASK = 16
 RETRIES = 5

@@ -8,7 +8,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.errors import InputError, bullets
-from orchestrator.search.placement import Node
+from orchestrator.scheduling.placement import Node
 
 PACKAGES = (
     "torch",
@@ -79,7 +79,7 @@ def check_nodes(files: Mapping[str, str]) -> None:
             return [f"has Ray {version('ray')}. Install Ray {own_ray} there."]
         from orchestrator.errors import InputError
         from orchestrator.execution.privacy import restore_home
-        from orchestrator.execution.worker import require_sight
+        from orchestrator.work.worker import require_sight
 
         restore_home()
         problems = []

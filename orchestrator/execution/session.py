@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.execution.privacy import QUIET, environment, private_ray, restore_home
-from orchestrator.search.placement import Node
+from orchestrator.scheduling.placement import Node
 from orchestrator.storage import Location
 from orchestrator.version import PACKAGE
 

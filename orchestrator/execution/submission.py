@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.execution import jobs
-from orchestrator.execution.weights import ensure_backbones
+from orchestrator.models.weights import ensure_backbones
 from orchestrator.storage import Location
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.runs import live_runs

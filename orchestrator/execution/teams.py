@@ -7,11 +7,11 @@ import ray.train
 import ray.train.torch
 
 from orchestrator.allocator import keep_freed_memory
-from orchestrator.execution.pack import PackRun
 from orchestrator.execution.privacy import restore_home
-from orchestrator.execution.worker import StudyKey, claim_device, open_store
-from orchestrator.search.packing import Pack
+from orchestrator.scheduling.packing import Pack
 from orchestrator.training.team import Team
+from orchestrator.work.pack import PackRun
+from orchestrator.work.worker import StudyKey, claim_device, open_store
 
 # Ray Train would wait for ever on a cluster that has shrunk. Each attempt lasts a minute.
 START_ATTEMPTS = 10

@@ -15,9 +15,9 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from orchestrator.execution.privacy import environment
-from orchestrator.execution.worker import Outcome, StudyKey, attempt, claim_device, open_store
-from orchestrator.search.packing import Pack
-from orchestrator.search.rounds import PACKS_IN_A_ROUND
+from orchestrator.scheduling.packing import Pack
+from orchestrator.scheduling.rounds import PACKS_IN_A_ROUND
+from orchestrator.work.worker import Outcome, StudyKey, attempt, claim_device, open_store
 
 OnOutcome = Callable[[Pack, Outcome], None]
 NextRound = Callable[[], list[Pack]]
@@ -32,7 +32,7 @@ class PackTrial(tune.Trainable):
         return True
 
     def _train(self) -> str | None:
-        from orchestrator.execution.pack import PackRun
+        from orchestrator.work.pack import PackRun
 
         study, pack = ray.get(self.config["task"].reference)
         if pack.workers > 1:

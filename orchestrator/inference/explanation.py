@@ -12,9 +12,9 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.inference import pictures
 from orchestrator.inference.model import Model, Pixels
 from orchestrator.inference.prediction import REMOVE_THEM, verdict_table, write_predictions
+from orchestrator.models.gradcam import feature_maps
 from orchestrator.storage import Location
 from orchestrator.text import short_hash
-from orchestrator.training.gradcam import feature_maps
 
 SIDE = 448
 

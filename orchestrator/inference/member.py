@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from orchestrator.allocator import keep_freed_memory
-from orchestrator.inference.assembly import trunks
 from orchestrator.inference.saved import SavedMember
-from orchestrator.search.views import View
-from orchestrator.training.classifier import Classifier, Trunk
+from orchestrator.models.assembly import trunks
+from orchestrator.models.classifier import Classifier, Trunk
+from orchestrator.models.hardware import default_device
+from orchestrator.scheduling.views import View
 from orchestrator.training.feeds import Feed, ImageFeed, compute_view, fixed_features
-from orchestrator.training.hardware import default_device
 from orchestrator.training.loop import predict
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from orchestrator.data.scan import Scan, in_threads, scan
 from orchestrator.inference.member import Member
 from orchestrator.inference.saved import SavedModel
-from orchestrator.training.gradcam import grad_cam
+from orchestrator.models.gradcam import grad_cam
 
 IMAGES_AT_ONCE = 64
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from orchestrator.models.hardware import to_device
 from orchestrator.sweep.configuration import Augmentation
 from orchestrator.training.draws import augmentation_draws
-from orchestrator.training.hardware import to_device
 
 
 def transforms(settings: Augmentation, draws: np.ndarray) -> np.ndarray:

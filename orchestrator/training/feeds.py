@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import torch
 
+from orchestrator.models import cuts
+from orchestrator.models.hardware import inference_batch, to_device
 from orchestrator.sweep.configuration import Phase
-from orchestrator.training import cuts
 from orchestrator.training.augmentation import augment
-from orchestrator.training.hardware import inference_batch, to_device
 
 if TYPE_CHECKING:
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
 Rows = Callable[[np.ndarray], np.ndarray]
 

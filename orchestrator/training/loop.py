@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from orchestrator.models.classifier import Classifier, State
+from orchestrator.models.hardware import resolve_precision, to_device
 from orchestrator.stats.metrics import Fold, Scores
 from orchestrator.sweep.configuration import Phase
 from orchestrator.sweep.schedules import SCHEDULES
 from orchestrator.training import draws
-from orchestrator.training.classifier import Classifier, State
 from orchestrator.training.feeds import Feed
-from orchestrator.training.hardware import resolve_precision, to_device
 from orchestrator.training.losses import LOSSES, StackLoss
 from orchestrator.training.optimizers import StackOptimizer
 from orchestrator.training.stopping import EarlyStopping

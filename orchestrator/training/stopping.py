@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from orchestrator.training.classifier import Classifier
+from orchestrator.models.classifier import Classifier
 
 
 class EarlyStopping:

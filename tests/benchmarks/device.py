@@ -13,11 +13,11 @@ import timm
 import torch
 
 from orchestrator.allocator import keep_freed_memory
+from orchestrator.models.backbone import Backbone
+from orchestrator.models.classifier import Classifier, Trunk
+from orchestrator.models.hardware import default_device, device_name
 from orchestrator.sweep.configuration import Configuration
-from orchestrator.training.backbone import Backbone
-from orchestrator.training.classifier import Classifier, Trunk
 from orchestrator.training.feeds import ImageFeed
-from orchestrator.training.hardware import default_device, device_name
 from orchestrator.training.loop import Split, Training
 
 BATCH = 32

@@ -54,7 +54,7 @@ def slots(gpus=64, seconds=15):
 
         from orchestrator.execution import session, tuning
         from orchestrator.execution.privacy import environment
-        from orchestrator.search.packing import Pack
+        from orchestrator.scheduling.packing import Pack
 
         class Sleeper(tuning.PackTrial):
             def _train(self):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import orchestrator
-from orchestrator.execution.runner import Runner
+from orchestrator.run.runner import Runner
 from orchestrator.study.store import Store
 from orchestrator.sweep.load import load_sweep
 from tests.support import without_ray

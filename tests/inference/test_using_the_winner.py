@@ -15,8 +15,8 @@ import orchestrator
 from orchestrator import InputError
 from orchestrator.data.phantoms import make_phantoms
 from orchestrator.inference.model import Model
+from orchestrator.models.gradcam import grad_cam
 from orchestrator.storage import Location
-from orchestrator.training.gradcam import grad_cam
 from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep, trained
 
 FUSED = "test_resnet+test_vit"

@@ -5,11 +5,11 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.models.backbone import Backbone
 from orchestrator.search.ensembles import add_ensemble, complementary
 from orchestrator.stats.metrics import Fold
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
-from orchestrator.training.backbone import Backbone
 from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep, trained
 
 ENSEMBLE = ["search.ensemble=true"]

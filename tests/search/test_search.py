@@ -5,14 +5,14 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.data.phantoms import make_phantoms
-from orchestrator.execution.shard_jobs import ViewJob
-from orchestrator.search.placement import Node, Placement
+from orchestrator.scheduling.placement import Node, Placement
 from orchestrator.search.proposals import Proposer
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from orchestrator.sweep.schema import Resources, Search
 from orchestrator.sweep.space import Space
 from orchestrator.training import loop
+from orchestrator.work.shard_jobs import ViewJob
 from tests.support import assert_same_predictions, probabilities, tiny_sweep, trained
 
 RATES = {"low": 1e-6, "high": 1.0, "log": True}

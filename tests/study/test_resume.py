@@ -12,10 +12,11 @@ from PIL import Image
 
 import orchestrator
 from orchestrator import FitsFailedError, InputError
-from orchestrator.execution import pack, session, shard_jobs
+from orchestrator.execution import session
 from orchestrator.study.runs import claim
 from orchestrator.study.store import Store
 from orchestrator.training import loop
+from orchestrator.work import pack, shard_jobs
 from tests.support import (
     Notices,
     assert_same_predictions,

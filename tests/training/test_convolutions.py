@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from orchestrator.training.patches import use_patches
-from orchestrator.training.winograd import use_winograd
+from orchestrator.models.patches import use_patches
+from orchestrator.models.winograd import use_winograd
 
 
 def passes(conv, x, slope):

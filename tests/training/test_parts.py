@@ -8,15 +8,15 @@ import torch
 from torch import nn
 
 from orchestrator import InputError
+from orchestrator.models.backbone import Backbone
+from orchestrator.models.classifier import Classifier, Trunk
+from orchestrator.models.heads import HeadStack
 from orchestrator.stats.weighting import class_weights
 from orchestrator.sweep.configuration import Augmentation, Configuration, Head
 from orchestrator.sweep.load import load_sweep, presets
 from orchestrator.training import loop, optimizers
 from orchestrator.training.augmentation import augment
-from orchestrator.training.backbone import Backbone
-from orchestrator.training.classifier import Classifier, Trunk
 from orchestrator.training.feeds import ImageFeed
-from orchestrator.training.heads import HeadStack
 from orchestrator.training.losses import StackLoss
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

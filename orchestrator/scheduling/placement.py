@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from orchestrator.errors import InputError
-from orchestrator.search.costs import Costs
-from orchestrator.search.packing import MOST_STACKED_WEIGHTS, Pack
+from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.packing import MOST_STACKED_WEIGHTS, Pack
 from orchestrator.sweep.schema import Resources
 
 LIGHT_GPU_SHARE = 0.25

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from orchestrator.search.costs import Costs
-from orchestrator.search.eviction import disk_budget
+from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.eviction import disk_budget
 from orchestrator.search.planner import Fit, Planner
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import Result

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from orchestrator.data.listing import Listing
 from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, suggest
-from orchestrator.execution.runner import Runner
 from orchestrator.progress import Observer
+from orchestrator.run.runner import Runner
 from orchestrator.study.arrays import read_tensors
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.ledger import Ledger

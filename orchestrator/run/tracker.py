@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from orchestrator.progress import Observer, Progress
-from orchestrator.search.costs import Costs
+from orchestrator.scheduling.costs import Costs
 from orchestrator.search.planner import Planner
 from orchestrator.stats.names import METRICS
 from orchestrator.study.results import Result

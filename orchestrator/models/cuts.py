@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
-from orchestrator.training.hooks import watching
+from orchestrator.models.hooks import watching
 
 if TYPE_CHECKING:
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
 
 class _ReachedError(Exception):

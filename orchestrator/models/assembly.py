@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from orchestrator.models.classifier import Trunk
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_tensors
 from orchestrator.study.backbones import BackboneFacts
 from orchestrator.sweep.configuration import Configuration, Phase
-from orchestrator.training.classifier import Trunk
 
 if TYPE_CHECKING:
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
 
 def load_backbone(folder: Location, facts: BackboneFacts, phase: Phase) -> "Backbone":
     # Packs that read shared views never get here, and so never pay for importing timm.
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
     backbone = Backbone(facts.name, phase.image_size)
     tensors = read_tensors(folder / facts.file)

@@ -5,9 +5,9 @@ from contextlib import suppress
 import torch
 from torch import nn
 
-from orchestrator.training import cuts
-from orchestrator.training.backbone import Backbone, has_weights
-from orchestrator.training.hooks import watching
+from orchestrator.models import cuts
+from orchestrator.models.backbone import Backbone, has_weights
+from orchestrator.models.hooks import watching
 
 # The output of earlier stages is too large to be worth storing.
 MOST_CUTS = 2

@@ -46,7 +46,7 @@ def require_sight(what: str, file: str, who: str | None = None) -> None:
 def claim_device(threads: int, gpus: float) -> "torch.device":
     import torch
 
-    from orchestrator.training.hardware import default_device
+    from orchestrator.models.hardware import default_device
 
     torch.set_num_threads(threads)
     # Late in training, gradients and moments underflow, and a CPU is very slow on such numbers.

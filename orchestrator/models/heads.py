@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from orchestrator.models.hardware import to_device
 from orchestrator.sweep.configuration import Head
 from orchestrator.training.draws import Step, initial_weights
-from orchestrator.training.hardware import to_device
 
 VARIANCE_FLOOR = 1e-5
 

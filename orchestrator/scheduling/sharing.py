@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from orchestrator.search.costs import Costs
-from orchestrator.search.packing import Pack
-from orchestrator.search.views import View, views_of
+from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.packing import Pack
+from orchestrator.scheduling.views import View, views_of
 
 
 class Wanted(NamedTuple):

@@ -15,7 +15,7 @@ from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.text import short_hash
 
 if TYPE_CHECKING:
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
 
 def weights_file(phase: Phase, base: str) -> Location | None:
@@ -35,7 +35,7 @@ def _file_digest(file: Location) -> str:
 def _fetch(name: str, phase: Phase, file: Location | None, seed: int) -> "Backbone":
     import torch
 
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
     for library in ("huggingface_hub", "timm"):
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -66,7 +66,7 @@ def _fetch(name: str, phase: Phase, file: Location | None, seed: int) -> "Backbo
 
 
 def _shape(backbone: "Backbone") -> dict[str, Any]:
-    from orchestrator.training.stages import count_layers, measure_stages
+    from orchestrator.models.stages import count_layers, measure_stages
 
     names = ("channels", "positions", "operations", "activations")
     return {name: getattr(backbone, name) for name in names} | {

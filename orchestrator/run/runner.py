@@ -7,16 +7,15 @@ from functools import partial
 from orchestrator.data.audit import alarms
 from orchestrator.data.listing import Listing, list_images
 from orchestrator.errors import DamagedFileError, OrchestratorError
-from orchestrator.execution import ingest
 from orchestrator.execution.engine import Engine
-from orchestrator.execution.tracker import Tracker
-from orchestrator.execution.weights import ensure_backbones, needed_backbones
-from orchestrator.execution.worker import Outcome, ShardError, raise_if_fatal
+from orchestrator.models.weights import ensure_backbones, needed_backbones
 from orchestrator.progress import Observer, Progress
-from orchestrator.search import retention, rounds
-from orchestrator.search.costs import Costs
+from orchestrator.run import ingest
+from orchestrator.run.tracker import Tracker
+from orchestrator.scheduling import retention, rounds
+from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.packing import Pack
 from orchestrator.search.ensembles import add_ensemble
-from orchestrator.search.packing import Pack
 from orchestrator.search.planner import ATTEMPTS, Fit, Planner
 from orchestrator.storage import Location
 from orchestrator.study.backbones import Backbones
@@ -27,6 +26,7 @@ from orchestrator.study.transcript import transcribed
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
 from orchestrator.text import count, left_out
+from orchestrator.work.worker import Outcome, ShardError, raise_if_fatal
 
 
 class Runner:

@@ -10,18 +10,18 @@ from orchestrator.data.audit import alarms, copies
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY
 from orchestrator.data.listing import Listing
 from orchestrator.data.scan import in_threads
-from orchestrator.execution.ingest import ingest
-from orchestrator.execution.weights import (
+from orchestrator.models.weights import (
     ensure_backbones,
     needed_backbones,
     require_weights_file,
     weights_file,
 )
-from orchestrator.search.costs import Costs
-from orchestrator.search.packing import make_packs
+from orchestrator.run.ingest import ingest
+from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.packing import make_packs
+from orchestrator.scheduling.retention import ALWAYS_KEPT_WEIGHTS
+from orchestrator.scheduling.sharing import Wanted, share_views
 from orchestrator.search.planner import Fit
-from orchestrator.search.retention import ALWAYS_KEPT_WEIGHTS
-from orchestrator.search.sharing import Wanted, share_views
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Configuration

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.search.costs import Costs
+from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.views import View
 from orchestrator.search.planner import Fit
-from orchestrator.search.views import View
 from orchestrator.study.ledger import FitKey
 from orchestrator.sweep.configuration import OWN_SETTINGS, Configuration, Phase
 

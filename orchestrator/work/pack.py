@@ -11,8 +11,10 @@ import numpy as np
 import torch
 
 from orchestrator.data.folds import TEST
-from orchestrator.inference.assembly import trunks
-from orchestrator.search.packing import Pack
+from orchestrator.models.assembly import trunks
+from orchestrator.models.classifier import Classifier, fuse
+from orchestrator.models.hardware import device_name, resolve_precision
+from orchestrator.scheduling.packing import Pack
 from orchestrator.study.arrays import read_tensors, with_prefix, write_tensors
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.cache import Shards, pixel_shards, view_shards
@@ -20,7 +22,6 @@ from orchestrator.study.results import Result, to_parquet
 from orchestrator.study.store import Store
 from orchestrator.text import short_hash
 from orchestrator.training import TRAINING_VERSION
-from orchestrator.training.classifier import Classifier, fuse
 from orchestrator.training.feeds import (
     FeatureFeed,
     Feed,
@@ -29,7 +30,6 @@ from orchestrator.training.feeds import (
     compute_view,
     fixed_features,
 )
-from orchestrator.training.hardware import device_name, resolve_precision
 from orchestrator.training.loop import Split, Training, predict
 from orchestrator.training.team import ALONE, Team
 from orchestrator.version import __version__

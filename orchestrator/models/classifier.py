@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from orchestrator.models import cuts
+from orchestrator.models.heads import HeadStack
 from orchestrator.sweep.configuration import Head
-from orchestrator.training import cuts
 from orchestrator.training.draws import Step
 from orchestrator.training.feeds import Feed, batches
-from orchestrator.training.heads import HeadStack
 
 if TYPE_CHECKING:
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
 State = dict[str, np.ndarray]
 

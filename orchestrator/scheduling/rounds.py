@@ -1,9 +1,9 @@
 """Turns the fits that can start into one round of packs."""
 
-from orchestrator.search import eviction, retention, sharing
-from orchestrator.search.costs import Costs
-from orchestrator.search.packing import Pack, make_packs, spread
-from orchestrator.search.placement import Placement
+from orchestrator.scheduling import eviction, retention, sharing
+from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.packing import Pack, make_packs, spread
+from orchestrator.scheduling.placement import Placement
 from orchestrator.search.planner import Fit, Planner
 
 # Tune slows as an experiment grows, so very large sweeps take several rounds.

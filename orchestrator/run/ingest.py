@@ -10,10 +10,10 @@ from orchestrator.data.changes import changes
 from orchestrator.data.dataset import build_dataset
 from orchestrator.data.listing import COLUMN, Listing
 from orchestrator.errors import InputError, bullets
-from orchestrator.execution.shard_jobs import DecodeJob
 from orchestrator.study.cache import pixel_shards, shard_ranges
 from orchestrator.study.store import Store, read_table
 from orchestrator.sweep.schema import Sweep
+from orchestrator.work.shard_jobs import DecodeJob
 
 RunJobs = Callable[[Sequence[DecodeJob]], object]
 

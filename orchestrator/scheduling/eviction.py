@@ -3,8 +3,8 @@
 import shutil
 from collections import Counter
 
+from orchestrator.scheduling.sharing import Wanted
 from orchestrator.search.planner import Fit
-from orchestrator.search.sharing import Wanted
 from orchestrator.storage import Location
 from orchestrator.study.cache import pixel_shards
 from orchestrator.study.store import Store

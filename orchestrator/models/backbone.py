@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from orchestrator.errors import InputError
+from orchestrator.models.hardware import autocast, inference_batch, resolve_precision
+from orchestrator.models.hooks import watching
+from orchestrator.models.patches import use_patches
+from orchestrator.models.winograd import use_winograd
 from orchestrator.sweep.configuration import Phase
-from orchestrator.training.hardware import autocast, inference_batch, resolve_precision
-from orchestrator.training.hooks import watching
-from orchestrator.training.patches import use_patches
-from orchestrator.training.winograd import use_winograd
 
 
 def has_weights(module: nn.Module) -> bool:

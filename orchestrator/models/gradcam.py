@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from orchestrator.training.backbone import Backbone
-from orchestrator.training.classifier import Branch, Classifier
-from orchestrator.training.hooks import watching
+from orchestrator.models.backbone import Backbone
+from orchestrator.models.classifier import Branch, Classifier
+from orchestrator.models.hooks import watching
 
 MOST_STAGES = 5
 

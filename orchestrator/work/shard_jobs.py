@@ -9,15 +9,15 @@ import pandas as pd
 
 from orchestrator.data.scan import scan
 from orchestrator.errors import InputError, bullets
-from orchestrator.execution.worker import claim_device, require_sight
-from orchestrator.search.views import View
+from orchestrator.scheduling.views import View
 from orchestrator.storage import Location
 from orchestrator.study.arrays import write_shard
 from orchestrator.study.cache import Shards, pixel_shards, view_shards
 from orchestrator.study.store import Store, write_table
+from orchestrator.work.worker import claim_device, require_sight
 
 if TYPE_CHECKING:
-    from orchestrator.training.backbone import Backbone
+    from orchestrator.models.backbone import Backbone
 
 
 @dataclass
@@ -56,9 +56,9 @@ class ViewJob:
     _loaded: ClassVar[dict[Any, "Backbone"]] = {}
 
     def __call__(self, store: Store) -> None:
-        from orchestrator.inference.assembly import load_backbone
+        from orchestrator.models.assembly import load_backbone
+        from orchestrator.models.hardware import resolve_precision
         from orchestrator.training.feeds import ImageFeed, compute_view
-        from orchestrator.training.hardware import resolve_precision
 
         phase = self.view.phase
         device = claim_device(self.threads, self.gpus)

@@ -1,0 +1,1 @@
+"""The loop of run and resume, and check."""

@@ -1,0 +1,1 @@
+"""How fits are done: packs, costs, placement, and which views are shared."""
