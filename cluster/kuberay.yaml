@@ -8,7 +8,7 @@ kind: RayCluster
 metadata:
   name: cxr
 spec:
-  rayVersion: "2.61.0"
+  rayVersion: "2.61.0"  # the image's RAY_VERSION
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2  # which tells jobs what nodes it can bring up

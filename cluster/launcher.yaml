@@ -1,8 +1,9 @@
-# GPU workers on AWS that scale from zero. Set the image and the region, write a token to
-# ~/.ray/auth_token with `ray get-auth-token --generate`, then:
+# GPU workers on AWS that scale from zero. Set the image and the region, make the two instance
+# profiles that docs/cluster.md describes, then:
+#   pip install boto3
+#   ray get-auth-token --generate
 #   ray up cluster/launcher.yaml
 #   ray dashboard cluster/launcher.yaml
-# The nodes' instance profile must allow the buckets that hold the data and the study.
 cluster_name: cxr
 max_workers: 8
 idle_timeout_minutes: 5
@@ -18,6 +19,11 @@ docker:
   image: registry.example.org/cxr-orchestrator:0.1.0
   container_name: cxr
   run_options: [--env RAY_AUTH_MODE=token, --ulimit nofile=65536:65536]
+  # Ray picks NVIDIA's runtime but names no device. On the head, which has none, this would fail.
+  worker_run_options: [--gpus all]
+
+# These run on each node before it pulls the image. A private registry needs `docker login` here.
+initialization_commands: []
 
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
@@ -28,6 +34,10 @@ available_node_types:
     resources: {CPU: 0}  # the head runs the driver, and no trials
     node_config:
       InstanceType: m6i.xlarge
+      # Ubuntu 24.04 with Docker and NVIDIA's driver, in any region. Ray's default is Ubuntu 18.04.
+      ImageId: &machine resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      # The role that Ray would make for the head may not hand a role to a worker.
+      IamInstanceProfile: {Name: cxr-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   gpu:
@@ -36,8 +46,17 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *machine
+      IamInstanceProfile: {Name: cxr-worker}
       BlockDeviceMappings: *disk
 
 # The image holds everything already.
 head_setup_commands: []
 setup_commands: []
+
+# Without the last flag, `ray up` overrides the image's refusal to send usage reports.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ray start --head --port=6379 --object-manager-port=8076
+    --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats

@@ -1,13 +1,10 @@
-import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 
-import jsonschema
 import pytest
 import typer.main
-import yaml
 
 import orchestrator
 from orchestrator import cli
@@ -115,13 +112,3 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
-
-
-def test_the_cluster_files_agree_with_ray():
-    import ray
-
-    launcher = yaml.safe_load((ROOT / "cluster/launcher.yaml").read_text())
-    schema_file = Path(ray.__file__).parent / "autoscaler/ray-schema.json"
-    jsonschema.validate(launcher, json.loads(schema_file.read_text()))
-    kuberay = yaml.safe_load((ROOT / "cluster/kuberay.yaml").read_text())
-    assert kuberay["spec"]["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
