@@ -338,9 +338,13 @@ def predict(
     images: PathLike | Sequence[PathLike],
     out: PathLike | None = None,
     *,
+    fast: bool = False,
     observer: Observer = SILENT,
 ) -> pd.DataFrame:
-    """The fold ensemble's probabilities, also written to `out` (.csv or .parquet) if given."""
+    """The fold ensemble's probabilities, also written to `out` (.csv or .parquet) if given.
+
+    `fast` computes in 16 bits where the processor has them, so that machines no longer agree.
+    """
     from orchestrator.inference import prediction
     from orchestrator.inference.model import Model
     from orchestrator.storage import Location
@@ -348,6 +352,7 @@ def predict(
     if file := None if out is None else Location.of(out):
         prediction.check_table_name(file)
     opened = Model.from_folder(Location.of(model))
+    opened.fast = fast
     table = prediction.predict_files(opened, prediction.gather(_many(images), observer))
     if file:
         prediction.write_predictions(table, file)

@@ -233,12 +233,13 @@ def predict(
     model: Model,
     images: Images,
     out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    fast: Annotated[
+        bool, Option("--fast", help="Use 16 bits where possible. Machines then differ a little.")
+    ] = False,
 ) -> None:
     """Give each image's class probabilities."""
-    say(
-        f"Wrote {count(len(api.predict(model, images, out, observer=Display())), 'prediction')} "
-        f"to {out}"
-    )
+    table = api.predict(model, images, out, fast=fast, observer=Display())
+    say(f"Wrote {count(len(table), 'prediction')} to {out}")
 
 
 @app.command()

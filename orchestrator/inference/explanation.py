@@ -72,7 +72,7 @@ def explain_files(
         for row in range(len(batch.facts))
     )
     for stem, file, pixels in zip(stems, files, films, strict=True):
-        every.append(scores := model.fold_probabilities(pixels).mean(0)[0])
+        every.append(scores := model.probabilities(pixels, [file])[0])
         shown = int(scores.argmax()) if label is None else model.classes.index(label)
         drawn = {
             "gradcam": _overlay(model, file, model.heat(pixels, shown), scores, shown),

@@ -8,7 +8,7 @@ from orchestrator.errors import InputError
 from orchestrator.inference.card import model_card
 from orchestrator.inference.saved import MODEL_FORMAT, SavedMember, SavedModel, fold_file
 from orchestrator.storage import Location
-from orchestrator.study.arrays import read_tensors, write_tensors
+from orchestrator.study.arrays import read_header, read_tensors, write_tensors
 from orchestrator.study.ledger import Ledger
 
 
@@ -56,7 +56,9 @@ def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
                 for member in model.of_fold(fold).members
                 for name, array in member.fold_states[fold]().items()
             }
-            write_tensors(folder / fold_file(fold), tensors)
+            write_tensors(folder / fold_file(fold), tensors, fold=str(fold))
+        names = map(fold_file, folds)
+        description["checksums"] = {name: read_header(folder / name).checksum for name in names}
         (folder / "README.md").write(model_card(ledger, config_id).encode())
         (folder / "model.json").write_json(description)  # last, since it marks the model as whole
     except BaseException:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from orchestrator.allocator import keep_freed_memory
-from orchestrator.inference.saved import SavedMember
-from orchestrator.models.assembly import trunks
-from orchestrator.models.classifier import Classifier, Trunk
+from orchestrator.inference.saved import SavedMember, mixed_up
+from orchestrator.models.assembly import learned_names, trunks
+from orchestrator.models.classifier import Classifier, StateError, Trunk
 from orchestrator.models.hardware import default_device
 from orchestrator.scheduling.views import View
 from orchestrator.training.feeds import Feed, ImageFeed, compute_view, fixed_features
@@ -17,14 +17,21 @@ from orchestrator.training.loop import predict
 
 
 class Member:
-    def __init__(self, saved: SavedMember, classes: int) -> None:
-        self.saved, self.classes, self.phase = saved, classes, saved.configuration.last
+    def __init__(self, saved: SavedMember, classes: int, fast: bool) -> None:
+        self.saved, self.classes = saved, classes
+        # However it was trained: each kind of processor rounds 16 bits in its own way.
+        precision = "auto" if fast else "fp32"
+        self.phase = saved.configuration.last.model_copy(update={"precision": precision})
         self.size = self.phase.image_size
 
     def _classifier(self, parts: list[Trunk], folds: list[int]) -> Classifier:
         model = Classifier(parts, self.phase.head, len(folds), self.classes)
+        learned = learned_names(parts, self.saved.configuration)
         for member, fold in enumerate(folds):
-            model.load_member(member, self.saved.fold_states[fold]())
+            try:
+                model.load_member(member, self.saved.fold_states[fold](), learned)
+            except StateError as error:
+                raise mixed_up(self.saved.backbone_folder, f"fold {fold} {error}") from None
         return model.requires_grad_(False).to(default_device()).eval()
 
     @cached_property
@@ -32,6 +39,8 @@ class Member:
         """Folds that share a frozen backbone are one stack, so that it runs once for them all."""
         keep_freed_memory()
         parts = trunks(self.saved.backbones, self.saved.configuration, self.saved.backbone_folder)
+        for backbone in filter(None, (part.backbone for part in parts)):
+            backbone.configure(self.phase)
         if self.saved.configuration.backbone_is_pristine:
             return [self._classifier(parts, list(self.saved.fold_states))]
         # Copying a backbone is several times as fast as building one.

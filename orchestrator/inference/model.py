@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.data.scan import Scan, in_threads, scan
+from orchestrator.errors import InputError, bullets
 from orchestrator.inference.member import Member
 from orchestrator.inference.saved import SavedModel
 from orchestrator.models.gradcam import grad_cam
@@ -17,10 +20,13 @@ IMAGES_AT_ONCE = 64
 Pixels = Mapping[int, np.ndarray]  # the same images at each size
 
 
+@dataclass
 class Model(SavedModel):
+    fast: bool = False  # 16 bits where the processor has them, and so not the same everywhere
+
     @cached_property
     def loaded(self) -> list[Member]:
-        return [Member(saved, len(self.classes)) for saved in self.members]
+        return [Member(saved, len(self.classes), self.fast) for saved in self.members]
 
     def fold_probabilities(self, pixels: Pixels) -> np.ndarray:
         """[folds, images, classes], each fold the mean of its members."""
@@ -30,6 +36,17 @@ class Model(SavedModel):
             for fold, scores in zip(member.saved.fold_states, scored, strict=True):
                 by_fold[fold].append(scores)
         return np.stack([np.mean(by_fold[fold], axis=0) for fold in sorted(by_fold)])
+
+    def probabilities(self, pixels: Pixels, files: Sequence[str]) -> np.ndarray:
+        """The folds' mean, [files, classes]. Every prediction that is written comes from here."""
+        scores = self.fold_probabilities(pixels).mean(0)
+        if not (finite := np.isfinite(scores).all(1)).all():
+            mend = "Leave out --fast, or use" if self.fast else "Use"
+            raise InputError(
+                "The model's output is not finite for these images, so its weights are unsound. "
+                f"{mend} another configuration.{bullets(np.array(files)[~finite])}"
+            )
+        return scores
 
     def heat(self, pixels: Pixels, target: int) -> np.ndarray:
         """One image's Grad-CAM. Members' maps share no scale, so each counts by its folds."""
@@ -47,8 +64,10 @@ class Model(SavedModel):
 
     def score(self, files: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
         """The folds' mean probabilities, [files, classes], and what decoding showed."""
-        scores, facts = [], []
+        scores, facts = [], list[dict[str, Any]]()
         for batch in self.read(files):
-            scores.append(self.fold_probabilities(batch.pixels).mean(0))
+            scores.append(
+                self.probabilities(batch.pixels, files[len(facts) : len(facts) + len(batch.facts)])
+            )
             facts += batch.facts
         return np.concatenate(scores), pd.DataFrame(facts)

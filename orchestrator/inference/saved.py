@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from orchestrator.errors import InputError
+from orchestrator.errors import DamagedFileError, InputError
 from orchestrator.storage import Location
-from orchestrator.study.arrays import Tensors, read_tensors
+from orchestrator.study.arrays import Header, Tensors, read_header, read_tensors
 from orchestrator.study.backbones import BackboneFacts, Backbones
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import check_format
@@ -18,6 +18,13 @@ MODEL_FORMAT = 1
 
 def fold_file(fold: int) -> str:
     return f"fold-{fold}.safetensors"
+
+
+def mixed_up(folder: Location, cause: str) -> InputError:
+    return InputError(
+        f"The files in {folder} do not belong to one model: {cause}. Copy the whole folder of "
+        "one export, or export it again."
+    )
 
 
 @dataclass
@@ -44,9 +51,6 @@ def _in_study(ledger: Ledger, row: str, name: str) -> SavedMember:
 def _in_folder(folder: Location, described: dict[str, Any]) -> SavedMember:
     config_id, folds = described["config_id"], described["folds"]
     backbones = [BackboneFacts(**facts) for facts in described["backbones"]]
-    for name in (*map(fold_file, folds), *(backbone.file for backbone in backbones)):
-        if not (folder / name).exists():
-            raise InputError(f"{folder} lacks {name}. Copy the whole folder, or export it again.")
     return SavedMember(
         config_id,
         Configuration(described["settings"]),
@@ -54,6 +58,33 @@ def _in_folder(folder: Location, described: dict[str, Any]) -> SavedMember:
         folder,
         {f: partial(read_tensors, folder / fold_file(f), f"{config_id}/") for f in folds},
     )
+
+
+def _header(folder: Location, name: str) -> Header:
+    mend = "Copy the whole folder, or export it again."
+    if not (folder / name).exists():
+        raise InputError(f"{folder} lacks {name}. {mend}")
+    try:
+        return read_header(folder / name)
+    except DamagedFileError:
+        raise InputError(f"{folder / name} is damaged. {mend}") from None
+
+
+def _check_files(folder: Location, members: list[SavedMember], checksums: dict[str, str]) -> None:
+    """Release 0.1.0 listed no checksums of folds, so those are also judged by what they hold."""
+    for facts in (facts for member in members for facts in member.backbones):
+        if _header(folder, facts.file).checksum != facts.digest:
+            raise mixed_up(folder, f"{facts.file} is not the one that model.json describes")
+    seen: dict[str | None, str] = {}
+    for fold in sorted({fold for member in members for fold in member.fold_states}):
+        header = _header(folder, name := fold_file(fold))
+        # A file that notes its fold was exported together with a list of checksums.
+        unlisted = (checksums or "fold" in header.notes) and header.checksum != checksums.get(name)
+        owners = {member.config_id for member in members if fold in member.fold_states}
+        if unlisted or owners != {tensor.partition("/")[0] for tensor in header.names}:
+            raise mixed_up(folder, f"{name} is not the one that model.json describes")
+        if not checksums and seen.setdefault(header.checksum, name) != name:
+            raise mixed_up(folder, f"{name} and {seen[header.checksum]} are the same")
 
 
 @dataclass
@@ -76,8 +107,13 @@ class SavedModel:
             raise InputError(f"{folder} is not a model. Make one with `orchestrator export STUDY`.")
         about = file.read_json()
         check_format(file, about.get("format"), MODEL_FORMAT)
-        members = [_in_folder(folder, one) for one in about["members"]]
-        return cls(about["classes"], about["channels"], about["synthetic"], members)
+        try:
+            members = [_in_folder(folder, one) for one in about["members"]]
+            model = cls(about["classes"], about["channels"], about["synthetic"], members)
+        except (KeyError, TypeError):
+            raise InputError(f"{file} is not as `export` wrote it. Export it again.") from None
+        _check_files(folder, members, about.get("checksums", {}))
+        return model
 
     def of_fold(self, fold: int) -> Self:
         own = (member for member in self.members if fold in member.fold_states)

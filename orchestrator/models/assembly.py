@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from orchestrator.errors import DamagedFileError
 from orchestrator.models.classifier import Trunk
 from orchestrator.storage import Location
-from orchestrator.study.arrays import read_tensors
+from orchestrator.study.arrays import read_header, read_tensors
 from orchestrator.study.backbones import BackboneFacts
 from orchestrator.sweep.configuration import Configuration, Phase
 
@@ -19,8 +20,9 @@ def load_backbone(folder: Location, facts: BackboneFacts, phase: Phase) -> "Back
     # Packs that read shared views never get here, and so never pay for importing timm.
     from orchestrator.models.backbone import Backbone
 
-    backbone = Backbone(facts.name, phase.image_size)
-    tensors = read_tensors(folder / facts.file)
+    if read_header(file := folder / facts.file).checksum != facts.digest:
+        raise DamagedFileError(file)
+    backbone, tensors = Backbone(facts.name, phase.image_size), read_tensors(file)
     backbone.load_state_dict({name: torch.from_numpy(array) for name, array in tensors.items()})
     return backbone.configure(phase)
 
@@ -39,3 +41,14 @@ def trunks(
         )
         for one in facts
     ]
+
+
+def learned_names(parts: Sequence[Trunk], configuration: Configuration) -> set[str]:
+    """The backbones' tensors that any phase has changed, as a classifier names them."""
+    return {
+        f"branches.{index}.backbone.{name}"
+        for index, part in enumerate(parts)
+        if part.backbone
+        for phase in configuration.phases
+        for name in part.backbone.learning_names(phase.trainable)
+    }

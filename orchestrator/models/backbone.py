@@ -144,9 +144,9 @@ class Backbone(nn.Module):
             module.training = mode and not keeps_statistics
         return self
 
-    def learning_names(self) -> set[str]:
-        """The weights and statistics that training changes."""
-        learning = set(self.learning)
+    def learning_names(self, trainable: str | int | None = None) -> set[str]:
+        """The weights and statistics that training changes, by default as it is configured."""
+        learning = set(self.learning if trainable is None else self.layers(trainable))
         owners = {name for name, module in self.named_modules() if module in learning}
         return {name for name in self.state_dict() if name.rpartition(".")[0] in owners}
 

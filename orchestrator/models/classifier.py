@@ -1,6 +1,6 @@
 """A model: one branch of backbone and heads, or two whose logits add up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from orchestrator.models.backbone import Backbone
 
 State = dict[str, np.ndarray]
+
+
+class StateError(ValueError):
+    """Stored tensors are not those of the model that they are loaded into."""
 
 
 class Trunk(NamedTuple):
@@ -103,11 +107,17 @@ class Classifier(nn.Module):
     def member_state(self, member: int) -> State:
         return {name: tensor.cpu().numpy() for name, tensor in self.member_tensors(member).items()}
 
-    def load_member(self, member: int, state: State) -> None:
+    def load_member(self, member: int, state: State, learned: Collection[str] = ()) -> None:
+        """`state` must hold every head, the backbones' tensors in `learned`, and nothing alien."""
+        tensors = self.member_tensors(member, self.state_dict())
+        heads = (name for name in tensors if name.split(".")[2] == "head")
+        if lacking := {*heads, *learned} - state.keys():
+            raise StateError(f"lacks {min(lacking)}")
+        for name, array in state.items():
+            if name not in tensors or tensors[name].shape != array.shape:
+                raise StateError(f"has a {name} of shape {array.shape}, and the model has not")
+            tensors[name].copy_(torch.from_numpy(array))
         self._own.update(state)
-        for name, tensor in self.member_tensors(member).items():
-            if name in state:
-                tensor.copy_(torch.from_numpy(state[name]))
 
 
 def fuse(states: Sequence[State], head: Head) -> State:

@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -56,15 +56,30 @@ def tensor_checksum(tensors: Mapping[str, np.ndarray]) -> str:
     return checksum(tensors[name] for name in sorted(tensors))
 
 
-def write_tensors(file: Location, tensors: Mapping[str, np.ndarray]) -> None:
+def write_tensors(file: Location, tensors: Mapping[str, np.ndarray], **notes: str) -> None:
     contiguous = {name: np.require(array, requirements="C") for name, array in tensors.items()}
     value = tensor_checksum(contiguous)
     with file.writing() as draft:
         try:
-            safetensors.numpy.save_file(contiguous, draft, {"checksum": value})
+            safetensors.numpy.save_file(contiguous, draft, {"checksum": value, **notes})
         except safetensors.SafetensorError as error:  # it hides the system's error in its text
             number = int(str(error).partition("os error ")[2].partition(")")[0] or 0)
             raise OSError(number, os.strerror(number) if number else str(error)) from None
+
+
+class Header(NamedTuple):
+    names: list[str]
+    checksum: str | None  # as it was written; `read_tensors` holds the tensors to it
+    notes: dict[str, str]
+
+
+def read_header(file: Location) -> Header:
+    try:
+        with safetensors.safe_open(file.local_path(), "numpy") as stored:
+            notes = stored.metadata() or {}
+            return Header(stored.keys(), notes.pop("checksum", None), notes)
+    except safetensors.SafetensorError:
+        raise DamagedFileError(file) from None
 
 
 def read_tensors(file: Location, prefix: str = "") -> Tensors:
