@@ -141,7 +141,7 @@ def show_check(check: "Check") -> None:
         say(f"Copies, which are kept in one fold:{bullets(sets)}")
     for reason, part in check.exclusions.groupby("reason"):
         say(f"Left out, {reason}:{bullets(part.image, 3)}")
-    say(*(f"Note: {sentence}" for sentence in check.alarms), "")
+    say(*check.weights, *(f"Note: {sentence}" for sentence in check.alarms), "")
     earlier = f", after {check.earlier_phase_fits:,} of shared earlier phases" * bool(
         check.earlier_phase_fits
     )

@@ -12,8 +12,9 @@ from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
 from orchestrator.stats.resampling import interval, resample
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import averaged
+from orchestrator.study.unloaded import unloaded_weights
 from orchestrator.sweep.labels import columns, show
-from orchestrator.text import count
+from orchestrator.text import count, listed
 
 
 def _text(value: object) -> str:
@@ -36,7 +37,6 @@ def _training(ledger: Ledger, config_id: str) -> Iterator[str]:
     names = ledger.members(config_id)
     each = [columns(ledger.settings[name]) for name in names]
     for name, settings in zip(names, each, strict=True):
-        settings["pretrained"] = bool(settings["pretrained"])
         if config_id in ledger.ensembles:
             settings["folds"] = [
                 f for f, some in enumerate(ledger.ensembles[config_id]) if name in some
@@ -75,13 +75,21 @@ def model_card(ledger: Ledger, config_id: str) -> str:
         ]
         for k, entry in enumerate(info["audit"]["classes"])
     ]
+    settings = [ledger.settings[name] for name in ledger.members(config_id)]
     limits = [
         f"The study tried {count(len(ledger.settings), 'configuration')}. If this model was chosen "
         "for these scores, they are optimistic; the study's report gives a corrected estimate.",
         "The scores are those of single fold models on images from the same sources as their "
         "training images. They say nothing of other hospitals or devices.",
         *map(_text, alarms(info["audit"])),
+        *map(_text, unloaded_weights(ledger.store, settings)),
     ]
+    used = {r.provenance["precision"] for results in by_fold for r in results if r.provenance}
+    if rounded := sorted(used - {"fp32"}):
+        limits.append(
+            f"It was trained and scored in {listed(rounded)}. `predict` computes in fp32, so that "
+            "machines agree, and its probabilities differ a little from the ones scored here."
+        )
     if info["synthetic"]:
         limits.insert(0, "It was trained on synthetic phantoms, not on radiographs.")
     if any(r is not ledger.result(r.config_id, r.fold) for results in by_fold for r in results):

@@ -30,7 +30,12 @@ def _described(member: SavedMember, backbone_files: dict[str, str]) -> dict[str,
         },
         # A local weights file's path is of no use elsewhere.
         "settings": settings | {"pretrained": bool(settings["pretrained"])},
-        "backbones": [asdict(one) | {"file": backbone_files[one.file]} for one in member.backbones],
+        "backbones": [
+            # `checked` concerns the study alone, and is no part of the model's format.
+            {key: value for key, value in asdict(one).items() if key != "checked"}
+            | {"file": backbone_files[one.file]}
+            for one in member.backbones
+        ],
         "folds": list(member.fold_states),
     }
 

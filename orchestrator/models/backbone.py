@@ -10,37 +10,56 @@ import timm
 import torch
 from torch import nn
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, suggest
 from orchestrator.models.hardware import autocast, inference_batch, resolve_precision
 from orchestrator.models.hooks import watching
 from orchestrator.models.patches import use_patches
 from orchestrator.models.winograd import use_winograd
 from orchestrator.sweep.configuration import Phase
 
+SIZE_ERRORS = (RuntimeError, AssertionError, ValueError, ZeroDivisionError)
+
 
 def has_weights(module: nn.Module) -> bool:
     return any(True for _ in module.parameters(recurse=False))
 
 
-def _create(name: str, image_size: int, weights: bool | str) -> Any:
-    options: dict[str, Any] = {"num_classes": 0, "pretrained": bool(weights)}
-    defaults = timm.get_pretrained_cfg(name)
-    if defaults and defaults.fixed_input_size:
+def timm_defaults(name: str) -> Any:
+    try:
+        return timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        architecture = name.partition(".")[0]
+        hint = suggest(name, timm.list_pretrained(f"{architecture}.*") or [architecture])
+        raise InputError(f"training.backbone: '{name}' is not a timm backbone. {hint}") from None
+
+
+def create_net(name: str, image_size: int, pretrained: bool = False, **overlay: Any) -> Any:
+    options: dict[str, Any] = {"num_classes": 0, "pretrained_cfg_overlay": overlay}
+    if (defaults := timm_defaults(name)) and defaults.fixed_input_size:
         options["img_size"] = image_size
-    if isinstance(weights, str):
-        options["pretrained_cfg_overlay"] = {
-            "file": weights,
-            "custom_load": weights.endswith("npz"),
-        }
-    return timm.create_model(name, **options)
+    return timm.create_model(name, pretrained, **options)
+
+
+@contextmanager
+def _blaming_size(name: str, image_size: int, *errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(
+            f"training.image_size: {name} cannot take images of {image_size} pixels ({cause}). "
+            "Use a larger size, such as 224."
+        ) from None
 
 
 class Backbone(nn.Module):
     """Frozen, and set to average its map, until `configure` says otherwise."""
 
-    def __init__(self, name: str, image_size: int, weights: bool | str = False) -> None:
+    def __init__(self, name: str, image_size: int, pretrained: bool = False) -> None:
         super().__init__()
-        self.net = _create(name, image_size, weights)
+        # With weights, an error may as well be the download's.
+        with _blaming_size(name, image_size, *(() if pretrained else SIZE_ERRORS)):
+            self.net = create_net(name, image_size, pretrained)
         self.image_size = image_size
         self.pool, self.normalize, self.precision = "avg", "backbone", "fp32"
         self.learning: list[nn.Module] = []
@@ -49,13 +68,8 @@ class Backbone(nn.Module):
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(self.net.pretrained_cfg[key]).view(3, 1, 1))
         self.requires_grad_(False).eval()
-        try:
+        with _blaming_size(name, image_size, *SIZE_ERRORS):
             self._probe()
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(
-                f"training.image_size: {name} cannot take images of {image_size} pixels "
-                f"({str(error).splitlines()[0]}). Use a larger size, such as 224."
-            ) from None
         self.to(memory_format=torch.channels_last)
         if torch.backends.cpu.get_cpu_capability() == "AVX2":
             use_winograd(self.net)

@@ -1,16 +1,13 @@
 """Fetches each backbone's weights once, into the study, where every worker can read them."""
 
-import hashlib
-import logging
-import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import InputError, is_full_disk
+from orchestrator.errors import InputError
 from orchestrator.storage import Location
 from orchestrator.study.arrays import tensor_checksum, write_tensors
-from orchestrator.study.backbones import BackboneFacts, Backbones
+from orchestrator.study.backbones import BackboneFacts, Backbones, file_digest
 from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.text import short_hash
 
@@ -20,49 +17,6 @@ if TYPE_CHECKING:
 
 def weights_file(phase: Phase, base: str) -> Location | None:
     return Location.of(phase.pretrained, base) if isinstance(phase.pretrained, str) else None
-
-
-def require_weights_file(file: Location) -> None:
-    if not file.entry():
-        raise InputError(f"training.pretrained: there is no file {file}. Mend the path.")
-
-
-def _file_digest(file: Location) -> str:
-    with file.local_path().open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:20]
-
-
-def _fetch(name: str, phase: Phase, file: Location | None, seed: int) -> "Backbone":
-    import torch
-
-    from orchestrator.models.backbone import Backbone
-
-    for library in ("huggingface_hub", "timm"):
-        logging.getLogger(library).setLevel(logging.ERROR)
-    if file:
-        require_weights_file(file)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed + zlib.crc32(name.encode()))
-            return Backbone(
-                name, phase.image_size, str(file.local_path()) if file else phase.pretrained
-            )
-    except InputError:
-        raise
-    except Exception as error:  # the hub, torch.load and timm each have errors of their own
-        if is_full_disk(error):
-            raise
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
-        if file:
-            raise InputError(
-                f"training.pretrained: {file} does not hold weights for {name} ({cause}). "
-                "Give that model's state dict, as .safetensors or .pth."
-            ) from None
-        raise InputError(
-            f"The weights of {name} cannot be fetched ({type(error).__name__}). Check the "
-            "connection to huggingface.co, or set training.pretrained to a weights file, or to "
-            "false for a random start."
-        ) from None
 
 
 def _shape(backbone: "Backbone") -> dict[str, Any]:
@@ -75,13 +29,19 @@ def _shape(backbone: "Backbone") -> dict[str, Any]:
     }
 
 
-def _store(backbones: Backbones, name: str, phase: Phase, file: Location | None, seed: int) -> None:
+def _store(
+    backbones: Backbones, name: str, phase: Phase, file: Location | None, seed: int
+) -> list[str]:
+    from orchestrator.models.fetching import fetch
+
     known = backbones.every_size(name, phase)
     if known and not known[0].fixed_size and (backbones.folder / known[0].file).exists():
-        shape = _shape(_fetch(name, phase.model_copy(update={"pretrained": False}), None, seed))
+        shape = _shape(fetch(name, phase.image_size, False, seed)[0])
         backbones.put(phase, replace(known[0], **shape))
-        return
-    backbone = _fetch(name, phase, file, seed)
+        return []
+    if file and not file.entry():
+        raise InputError(f"training.pretrained: there is no file {file}. Mend the path.")
+    backbone, notices = fetch(name, phase.image_size, file or bool(phase.pretrained), seed)
     fixed = bool(backbone.net.pretrained_cfg.get("fixed_input_size"))
     stored = f"{short_hash([name, phase.pretrained, fixed and phase.image_size])}.safetensors"
     tensors = {key: tensor.numpy() for key, tensor in backbone.state_dict().items()}
@@ -96,14 +56,16 @@ def _store(backbones: Backbones, name: str, phase: Phase, file: Location | None,
         name=name,
         file=stored,
         digest=digest,
-        source_digest=_file_digest(file) if file else None,
+        source_digest=file_digest(file) if file else None,
         fixed_size=fixed,
         mean=backbone.mean.flatten().tolist(),
         std=backbone.std.flatten().tolist(),
         parameters=sum(parameter.numel() for parameter in backbone.parameters()),
+        checked=True,
         **_shape(backbone),
     )
     backbones.put(phase, facts)
+    return notices
 
 
 def needed_backbones(configurations: Iterable[Configuration]) -> list[tuple[str, Phase]]:
@@ -118,19 +80,21 @@ def needed_backbones(configurations: Iterable[Configuration]) -> list[tuple[str,
 
 def ensure_backbones(
     backbones: Backbones, configurations: list[Configuration], base: str, seed: int
-) -> None:
+) -> list[str]:
+    """Returns notices. It imports PyTorch only for a backbone that the study lacks."""
+    notices = []
     for name, phase in needed_backbones(configurations):
         file = weights_file(phase, base)
         used = (
             {facts.source_digest for facts in backbones.every_size(name, phase)} if file else set()
         )
-        if file and file.entry() and used - {_file_digest(file)}:
+        if file and file.entry() and used - {file_digest(file)}:
             raise InputError(
                 f"training.pretrained: {file} has changed since this study used it. "
                 "Give the new weights a new file name."
             )
         if not backbones.has(name, phase):
-            _store(backbones, name, phase, file, seed)
+            notices += _store(backbones, name, phase, file, seed)
     for one in configurations:
         staged = one.last.head.pool == "stages" or "last_stage" in (p.trainable for p in one.phases)
         if staged and not all(facts.stages for facts in backbones.of(one.last)):
@@ -144,3 +108,4 @@ def ensure_backbones(
                 f"training.then: {one.last.backbone} has weights for one image size, so "
                 "image_size cannot change between phases. Remove it."
             )
+    return notices

@@ -18,8 +18,9 @@ from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import HISTORY, Result
 from orchestrator.study.runs import seconds_spent
 from orchestrator.study.store import Store, read_table
-from orchestrator.sweep.labels import columns
-from orchestrator.text import probability_columns, short_hash
+from orchestrator.study.unloaded import unloaded_weights
+from orchestrator.sweep.labels import columns_by_id
+from orchestrator.text import probability_columns
 
 SUMMED = ("train_seconds", "feature_seconds")
 MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
@@ -177,12 +178,6 @@ def _provenance(ledger: Ledger) -> dict[str, list[str]]:
     return {key: sorted(values) for key, values in seen.items()}
 
 
-def _settings(settings: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(file := settings["pretrained"], str):  # a path must not reach the page
-        settings = settings | {"pretrained": f"file {short_hash(file)[:6]}"}
-    return columns(settings)
-
-
 def read_study(store: Store, options: Options) -> Source:
     dataset, sweep = store.read_dataset(), store.read_sweep()
     info, images, classes = dataset.info, dataset.images, dataset.info["classes"]
@@ -225,12 +220,13 @@ def read_study(store: Store, options: Options) -> Source:
         "search_seed": sweep.search.seed,
         "damaged": len(ledger.take_damaged()),
         "gallery": gallery,
+        "unloaded_weights": list(unloaded_weights(store, ledger.settings.values())),
     }
     return Source(
         store.root.name,
         classes,
         [_row(ledger, name) for name in ledger.names],
-        {name: _settings(settings) for name, settings in ledger.settings.items()}
+        columns_by_id(ledger.settings)
         | {name: {"backbone": "ensemble"} for name in ledger.ensembles},
         blocks,
         tables,

@@ -117,6 +117,7 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
 def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
     if study["synthetic"]:
         yield "These images are synthetic phantoms. The scores say nothing about real radiographs."
+    yield from study["unloaded_weights"]
     found = study["audit"]
     yield from alarms(found)
     closest = max(found["shortcuts"], key=lambda shortcut: shortcut["auc"])

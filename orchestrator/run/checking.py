@@ -10,12 +10,8 @@ from orchestrator.data.audit import alarms, copies
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY
 from orchestrator.data.listing import Listing
 from orchestrator.data.scan import in_threads
-from orchestrator.models.weights import (
-    ensure_backbones,
-    needed_backbones,
-    require_weights_file,
-    weights_file,
-)
+from orchestrator.models.fetching import require_published
+from orchestrator.models.weights import ensure_backbones, needed_backbones
 from orchestrator.run.ingest import ingest
 from orchestrator.scheduling.costs import Costs
 from orchestrator.scheduling.packing import make_packs
@@ -44,6 +40,7 @@ class Check:
     packs: int
     shared_views: int
     disk_bytes: dict[str, int]
+    weights: list[str]  # what each weights file gave
 
 
 def _sample(sweep: Sweep) -> list[Configuration]:
@@ -65,14 +62,24 @@ def _weights_bytes(every: list[Configuration], costs: Costs, keep: int) -> int:
     return 4 * costs.folds.count * (sum(sizes[:kept]) + small + needed)
 
 
+def _offline(one: Configuration) -> Configuration:
+    """Random weights have the shapes of published ones, and need no download."""
+    return (
+        Configuration(one.settings | {"pretrained": False}) if one.last.pretrained is True else one
+    )
+
+
 def check(sweep: Sweep, listing: Listing) -> Check:
     chosen = _sample(sweep)
     every = list({one.id: one for last in chosen for one in last.lineage}.values())
-    for _, phase in needed_backbones(chosen):
-        if (file := weights_file(phase, sweep.base)) is not None:
-            require_weights_file(file)
+    for name, phase in needed_backbones([*chosen, *sweep.known_configurations]):
+        if phase.pretrained is True:
+            require_published(name)
+    shapes = list(map(_offline, every))
     with tempfile.TemporaryDirectory() as scratch:
-        store = Store.open_or_create(scratch)
+        backbones = Backbones(store := Store.open_or_create(scratch))
+        with_files = (c for c in sweep.known_configurations if isinstance(c.last.pretrained, str))
+        loaded = ensure_backbones(backbones, [*shapes, *with_files], sweep.base, 0)
         ingest(
             store,
             sweep,
@@ -80,9 +87,6 @@ def check(sweep: Sweep, listing: Listing) -> Check:
             set(),
             lambda jobs: list(in_threads(lambda job: job(store), jobs)),
         )
-        # Only shapes are needed, so nothing is downloaded.
-        shapes = [Configuration(one.settings | {"pretrained": False}) for one in every]
-        ensure_backbones(backbones := Backbones(store), shapes, sweep.base, 0)
         dataset, costs = store.read_dataset(), Costs(store.folds, backbones)
         folds, budget = costs.folds, sweep.resources.cache_gb * 1e9
         packs = make_packs([Fit(one, f) for one in shapes for f in range(folds.count)], costs, {})
@@ -118,4 +122,5 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         packs=len(packs),
         shared_views=len(views),
         disk_bytes=disk,
+        weights=loaded,
     )

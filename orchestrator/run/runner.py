@@ -23,6 +23,7 @@ from orchestrator.study.ledger import Ledger
 from orchestrator.study.runs import Heartbeat, claim
 from orchestrator.study.store import Store
 from orchestrator.study.transcript import transcribed
+from orchestrator.study.unloaded import unloaded_weights
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
 from orchestrator.text import count, left_out
@@ -48,7 +49,10 @@ class Runner:
             self.engine.placement(preload="timm")
             self.observer.progress(Progress("fetching weights", 0, 0))
         sweep = self.sweep
-        ensure_backbones(self.backbones, configurations, sweep.base, sweep.validation.seed)
+        for sentence in ensure_backbones(
+            self.backbones, configurations, sweep.base, sweep.validation.seed
+        ):
+            self.observer.notice(sentence)
 
     def _begin_study(self) -> None:
         store, sweep, known = self.store, self.sweep, self.sweep.known_configurations
@@ -158,6 +162,8 @@ class Runner:
             else:
                 self._begin_study()
             ledger = Ledger(store, self.sweep.search.metric)
+            for sentence in unloaded_weights(store, ledger.settings.values()):
+                self.observer.notice(sentence)
             retention.clear_leftovers(ledger)
             planner = Planner(ledger, self.sweep, revive)
             self._rounds(planner, heart)

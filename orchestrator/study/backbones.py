@@ -1,5 +1,6 @@
 """The starting weights of a study's backbones. They are kept, as every model builds on them."""
 
+import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -8,6 +9,11 @@ from orchestrator.storage import Location
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Phase
 from orchestrator.text import short_hash
+
+
+def file_digest(file: Location) -> str:
+    with file.local_path().open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:20]
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class BackboneFacts:
     activations: int  # for one image
     stages: list[dict[str, int]]  # before the last: channels, values and layers_after
     last_stage_layers: int
+    checked: bool = False  # that a weights file filled it, which release 0.1.0 did not
 
     def width(self, pool: str, cut: int | None = None) -> int:
         """Values for one image: the head's inputs, or those that pass a cut."""

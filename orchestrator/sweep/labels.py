@@ -1,11 +1,13 @@
 """Settings as table columns and as short text."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS
 from orchestrator.sweep.configuration import Augmentation, Configuration, Head
+from orchestrator.text import short_hash
 
 MOST_AXES_IN_FULL = 6
 
@@ -28,7 +30,14 @@ def _named(key: str) -> dict[str, dict[str, Any]]:
     return {name: section.model_validate(v).model_dump(mode="json") for name, v in table.items()}
 
 
+def file_name(path: str) -> str:
+    """Its folders may name people or machines, and must not reach a page."""
+    return path.replace("\\", "/").rpartition("/")[2]
+
+
 def _cell(key: str, value: Any) -> Any:
+    if key == "pretrained" and isinstance(value, str):
+        return file_name(value)
     if key not in ("head", "augmentation"):
         return value
     names = _named(key)
@@ -51,6 +60,17 @@ def columns(settings: dict[str, Any]) -> dict[str, Any]:
     for index, phase in enumerate(settings["then"]):
         row |= {f"then.{index}.{key}": _cell(key, value) for key, value in phase.items()}
     return row
+
+
+def columns_by_id(settings: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The same for a study, whose weights files must differ even where their names do not."""
+    rows = {name: columns(one) for name, one in settings.items()}
+    shown = {settings[name]["pretrained"]: row["pretrained"] for name, row in rows.items()}
+    uses = Counter(shown.values())
+    for name, row in rows.items():
+        if uses[row["pretrained"]] > 1:
+            row["pretrained"] += f" ({short_hash(settings[name]['pretrained'])[:6]})"
+    return rows
 
 
 def varying(rows: Iterable[dict[str, Any]]) -> list[str]:
