@@ -234,7 +234,7 @@ def predict(
     images: Images,
     out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
     fast: Annotated[
-        bool, Option("--fast", help="Use 16 bits where possible. Machines then differ a little.")
+        bool, Option("--fast", help="Use 16 bits where possible. Machines then differ.")
     ] = False,
 ) -> None:
     """Give each image's class probabilities."""

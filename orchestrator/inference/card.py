@@ -88,7 +88,7 @@ def model_card(ledger: Ledger, config_id: str) -> str:
     if rounded := sorted(used - {"fp32"}):
         limits.append(
             f"It was trained and scored in {listed(rounded)}. `predict` computes in fp32, so that "
-            "machines agree, and its probabilities differ a little from the ones scored here."
+            "machines agree, and its probabilities can differ from the ones scored here."
         )
     if info["synthetic"]:
         limits.insert(0, "It was trained on synthetic phantoms, not on radiographs.")

@@ -1,6 +1,6 @@
 """Times `predict` against a plain fp32 timm loop over the same fold models.
 
-    python -m tests.benchmarks.predict MODEL IMAGES
+    python -m tests.benchmarks.predict MODEL IMAGES [--fast]
 
 The model must have one backbone and a linear head. Imports are left out on both sides.
 """
@@ -40,9 +40,9 @@ def plain_loop(folder, files):
     return (total / len(about["folds"])).numpy()
 
 
-def main(model, images):
+def main(model, images, *flags):
     start = time.perf_counter()
-    ours = orchestrator.predict(model, images)
+    ours = orchestrator.predict(model, images, fast="--fast" in flags)
     middle = time.perf_counter()
     theirs = plain_loop(Path(model), [Path(images, name) for name in ours.image])
     own, plain = middle - start, time.perf_counter() - middle
