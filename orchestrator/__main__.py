@@ -5,6 +5,7 @@ import sys
 from typing import NoReturn
 
 STOPPING = (signal.SIGINT, signal.SIGTERM)
+INTERRUPTED = 130  # the status that Typer gives a KeyboardInterrupt
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:
@@ -25,7 +26,8 @@ def main() -> None:
         dispatch()
     finally:
         # Typer and Ray each turn an interrupt into something else on its way up.
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        asked = getattr(sys.exception(), "code", None) == INTERRUPTED  # by `stop`, with no signal
+        if asked or signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             sys.exit("Stopped. A study keeps its finished fits, and `orchestrator resume` goes on.")
 
 

@@ -13,7 +13,7 @@ from orchestrator.reporting.model import Block, Options, Source
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import confidence_set, interval, selection_corrected, win_share
 from orchestrator.study.ledger import STATES
-from orchestrator.study.standings import merit
+from orchestrator.study.standings import rank_key
 from orchestrator.sweep.labels import show, varying
 
 DETAILED = 100
@@ -94,7 +94,11 @@ class Analysis:
             scores.astype(float), on="config_id"
         )
         keys = [
-            (STATES.index(state), -folds * (state != "complete"), -merit(score, self.metric), name)
+            (
+                STATES.index(state),
+                -folds * (state != "complete"),
+                rank_key(name, score, self.metric),
+            )
             for name, state, folds, score in board[
                 ["config_id", "status", "folds_done", self.metric]
             ].itertuples(index=False)

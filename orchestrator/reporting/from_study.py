@@ -13,6 +13,7 @@ from orchestrator.data.folds import TEST
 from orchestrator.data.listing import COLUMN
 from orchestrator.reporting.frames import long_table, stacked
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Options, Source
+from orchestrator.stats.names import LOSSES
 from orchestrator.stats.weighting import class_weights
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import HISTORY, Result
@@ -150,7 +151,7 @@ def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
         after = before * class_weights(settings["loss"], counts, folds.focus, settings["c"])
         parts.append([before, after])
     # Softmax has no term for negatives.
-    sides = ["positives", "negatives"][: 2 if settings["loss"] == "weighted_bce" else 1]
+    sides = ["positives", "negatives"][: 2 if LOSSES[settings["loss"]].sigmoid else 1]
     before, after = np.mean(parts, axis=0)[:, : len(sides)]
     axes = {"config_id": [name], "side": sides, "label": folds.classes}
     return long_table(axes, before=before, after=after)

@@ -1,12 +1,16 @@
 """A report's tables as DataFrames."""
 
+import io
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
-from orchestrator.errors import InputError, suggest
+from orchestrator.errors import InputError, OrchestratorError, suggest
 from orchestrator.storage import Location
-from orchestrator.study.store import read_table
+from orchestrator.study.store import parse_table
+
+MOST_BYTES_IN_MEMORY = 10**8
 
 
 class _Table:
@@ -17,7 +21,17 @@ class _Table:
         return report.table(self.name)
 
 
+def _hold(file: Location, size: int) -> bytes | pa.NativeFile:
+    """A large table is only kept open: a new report replaces files, and never writes into one."""
+    held = file.read() if size <= MOST_BYTES_IN_MEMORY else pa.OSFile(str(file.local_path()))
+    if size != (len(held) if isinstance(held, bytes) else held.size()):
+        raise OrchestratorError(f"{file.parent} was written again while it was read. Try again.")
+    return held
+
+
 class Report:
+    """The tables as they were when it was made, whatever is written to its folder later."""
+
     leaderboard = _Table()
     predictions = _Table()
     classes = _Table()
@@ -31,12 +45,15 @@ class Report:
         self.folder = folder
         self.page = (folder / "index.html").uri
         self.summary: dict[str, Any] = (folder / "summary.json").read_json()
+        self._tables = {
+            name.removesuffix(".parquet"): _hold(folder / name, size)
+            for name, size in self.summary["files"].items()
+            if name.endswith(".parquet")
+        }
 
     def table(self, name: str) -> pd.DataFrame:
         """Any table in the folder, such as 'effects' or 'held_out'."""
-        names = [
-            f.removesuffix(".parquet") for f in self.summary["files"] if f.endswith(".parquet")
-        ]
-        if name not in names:
-            raise InputError(f"A report has no table '{name}'. {suggest(name, names)}")
-        return read_table(self.folder / f"{name}.parquet").to_pandas()
+        if (held := self._tables.get(name)) is None:
+            raise InputError(f"A report has no table '{name}'. {suggest(name, self._tables)}")
+        content = io.BytesIO(held) if isinstance(held, bytes) else held
+        return parse_table(content, self.folder / f"{name}.parquet").to_pandas()

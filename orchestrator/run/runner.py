@@ -10,7 +10,7 @@ from orchestrator.errors import DamagedFileError, OrchestratorError
 from orchestrator.execution.engine import Engine
 from orchestrator.models.weights import ensure_backbones, needed_backbones
 from orchestrator.progress import Observer, Progress
-from orchestrator.run import ingest
+from orchestrator.run import ingest, recovery
 from orchestrator.run.tracker import Tracker
 from orchestrator.scheduling import retention, rounds
 from orchestrator.scheduling.costs import Costs
@@ -20,7 +20,7 @@ from orchestrator.search.planner import ATTEMPTS, Fit, Planner
 from orchestrator.storage import Location
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.ledger import Ledger
-from orchestrator.study.runs import Heartbeat, claim
+from orchestrator.study.runs import Heartbeat, claim, out_of_time
 from orchestrator.study.store import Store
 from orchestrator.study.transcript import transcribed
 from orchestrator.study.unloaded import unloaded_weights
@@ -155,6 +155,7 @@ class Runner:
             transcribed(store, self.observer) as self.observer,
             Engine(store, heart, self.sweep.resources, witness, self.observer) as self.engine,
         ):
+            recovery.restore(store, self.sweep, self.listing, self.engine.decode, self.observer)
             if revive:
                 self._ensure_backbones(list(revive))
             elif store.has_dataset:
@@ -167,6 +168,10 @@ class Runner:
             retention.clear_leftovers(ledger)
             planner = Planner(ledger, self.sweep, revive)
             self._rounds(planner, heart)
+            if not revive and (
+                why := out_of_time(store, self.sweep.search, len(planner.contenders))
+            ):
+                self.observer.notice(why)
             if self.sweep.search.ensemble and not revive and not add_ensemble(ledger):
                 self.observer.notice(
                     "There is no ensemble: it needs two complete configurations. Add some to "

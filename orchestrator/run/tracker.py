@@ -70,6 +70,7 @@ class Tracker:
                 0.0, self.seconds * (self.work_left + unseen) / self.work_done / self.at_once
             )
         self.heart.run["seconds_left"] = left
+        self.heart.check()
         self.observer.progress(
             Progress("fits", done, self.total + self.unproposed, self._leader, left)
         )

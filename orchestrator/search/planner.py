@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from orchestrator.search.racing import can_tell, judge, unopposed
 from orchestrator.study.ledger import FitKey, Ledger
 from orchestrator.study.results import Result
-from orchestrator.study.runs import seconds_spent
+from orchestrator.study.runs import out_of_time
 from orchestrator.study.standings import merit
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
@@ -121,11 +121,7 @@ class Planner:
         search = self.sweep.search
         if self.revive or search.method == "grid":
             return 0
-        if (
-            search.minutes
-            and self.contenders
-            and seconds_spent(self.ledger.store) >= search.minutes * 60
-        ):
+        if out_of_time(self.ledger.store, search, len(self.contenders)):
             return 0
         at_once = search.method == "random" and not search.minutes
         batch = search.batch or (search.trials if at_once else None) or BATCH

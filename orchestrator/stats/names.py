@@ -1,4 +1,4 @@
-"""The metrics by name. Kept apart from their code, so that a sweep file validates quickly."""
+"""Metrics and losses by name. Kept apart from their code, so that a sweep validates quickly."""
 
 from typing import NamedTuple
 
@@ -29,3 +29,15 @@ CLASS_METRICS = (
     "average_precision",
     "sensitivity_at_specificity",
 )
+
+
+class Loss(NamedTuple):
+    sigmoid: bool  # one for each class, with a term for its negatives; otherwise a softmax
+    balanced: bool  # a class's positives weigh its share of negatives, and the reverse
+
+
+DEFAULT_LOSS = "weighted_bce"
+LOSSES = {
+    DEFAULT_LOSS: Loss(sigmoid=True, balanced=True),
+    "cross_entropy": Loss(sigmoid=False, balanced=False),
+}

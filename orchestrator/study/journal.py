@@ -20,10 +20,12 @@ class Journal:
         self.damaged: list[Location] = []
         self._seen: set[str] = set()
 
+    def file(self, content: bytes) -> Location:
+        return self.folder / f"{_name(content)}.{self.extension}"
+
     def add(self, content: bytes) -> str:
-        name = f"{_name(content)}.{self.extension}"
-        (self.folder / name).write(content)
-        return name
+        (file := self.file(content)).write(content)
+        return file.name
 
     def add_json(self, record: dict[str, Any]) -> None:
         self.add(json.dumps({**record, "time": time.time()}).encode())

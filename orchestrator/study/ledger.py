@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from orchestrator.errors import InputError, bullets
 from orchestrator.storage import Location
-from orchestrator.study.results import Result, averaged, from_parquet, to_parquet
+from orchestrator.study.results import Result, averaged, from_parquet, stored_tie
 from orchestrator.study.standings import Standings
 from orchestrator.study.store import Store
-from orchestrator.sweep.configuration import Configuration, lineage_ids
+from orchestrator.study.ties import could_have_scored
+from orchestrator.sweep.configuration import Configuration, id_of, lineage, with_later_keys
 
 STATES = ("complete", "dropped", "pending", "failed", "diverged")
 JOURNALS = ("configurations", "races", "failures", "ensembles", "results")
@@ -29,13 +31,14 @@ class Ledger:
         self.failures: dict[FitKey, dict[str, Any]] = {}
         self._trained: dict[FitKey, list[Result]] = defaultdict(list)
         self._lineages: dict[str, list[list[str]]] = {}
+        self._sealed_tie = store.sealed_tie
         self._journals = {name: store.journal(name) for name in JOURNALS}
         self.standings = Standings(self)
         self.refresh()
 
     def refresh(self) -> None:
         for batch in self._journals["configurations"].unread_json():
-            self.settings |= batch["settings"]
+            self.settings |= {name: with_later_keys(one) for name, one in batch["settings"].items()}
             self.methods.add(batch["method"])
         for decision in self._journals["races"].unread_json():
             if decision["metric"] == self.metric:
@@ -76,12 +79,33 @@ class Ledger:
     def lineage(self, config_id: str) -> list[list[str]]:
         """The ids behind a configuration, phase by phase, ending with its own."""
         if config_id not in self._lineages:
-            self._lineages[config_id] = lineage_ids(self.settings[config_id])
+            phases = lineage(self.settings[config_id])
+            self._lineages[config_id] = [list(map(id_of, phase)) for phase in phases]
         return self._lineages[config_id]
 
+    def _own_results(self, content: bytes) -> list[Result] | None:
+        """None if they scored other images or folds than the study now has."""
+        tie = stored_tie(content)
+        if (tie or self._sealed_tie) not in (None, self.store.tie):
+            return None
+        try:
+            results = from_parquet(content, len(self.folds.classes))
+        except ValueError:  # they have another number of classes
+            return None
+        return results if tie or all(could_have_scored(r, self.folds) for r in results) else None
+
     def read_results(self, names: list[str] | None = None) -> list[Result]:
-        contents = self._journals["results"].unread(names)
-        new = [r for content in contents for r in from_parquet(content, len(self.folds.classes))]
+        journal, new, foreign = self._journals["results"], list[Result](), list[str]()
+        for content in journal.unread(names):
+            if (results := self._own_results(content)) is None:
+                foreign.append(journal.file(content).uri)
+            new += results or []
+        if foreign:
+            raise InputError(
+                f"These results scored other images or folds than {self.store.root} now has. "
+                "Restore the dataset.json and images.parquet that they were made with, or move "
+                f"them out of the study to have them trained again.{bullets(foreign)}"
+            )
         for result in new:
             trained = self._trained[result.config_id, result.fold]
             trained.append(result)
@@ -103,7 +127,7 @@ class Ledger:
             self.record("configurations", {"method": method, "settings": new})
 
     def commit(self, results: Sequence[Result]) -> None:
-        self.read_results([self._journals["results"].add(to_parquet(results))])
+        self.read_results([self.store.add_results(results)])
 
     def trainings(self, config_id: str, fold: int) -> list[Result]:
         """More than one where a fit was trained again for its weights."""

@@ -39,15 +39,21 @@ def averaged(config_id: str, members: Sequence[Result]) -> Result:
     return Result(config_id, members[0].fold, False, validation, test)
 
 
-def to_parquet(results: Sequence[Result]) -> bytes:
+def to_parquet(results: Sequence[Result], tie: str) -> bytes:
     columns = {name: [getattr(r, name) for r in results] for name in Result.__dataclass_fields__}
     for name in ("measured", "provenance"):
         columns[name] = [json.dumps(value) for value in columns[name]]
     for name in _ARRAYS:
         columns[name] = pa.array([value.ravel() for value in columns[name]], pa.list_(pa.float32()))
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), sink, use_dictionary=False)
+    pq.write_table(pa.table(columns, metadata={"tie": tie}), sink, use_dictionary=False)
     return sink.getvalue().to_pybytes()
+
+
+def stored_tie(content: bytes) -> str | None:
+    """The tie of the data set that these results scored. Release 0.1.0 stored none."""
+    metadata = pq.read_schema(pa.BufferReader(content)).metadata or {}
+    return metadata.get(b"tie", b"").decode() or None
 
 
 def _split(column: pa.ChunkedArray, width: int) -> list[np.ndarray]:

@@ -3,15 +3,28 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 
+from orchestrator.data.folds import Folds
 from orchestrator.stats.metrics import Fold, Scores
 from orchestrator.stats.names import METRICS
+from orchestrator.study.results import Result
 
-if TYPE_CHECKING:
-    from orchestrator.study.ledger import Ledger
+
+class Records(Protocol):
+    """What standings read of a ledger."""
+
+    metric: str
+    folds: Folds
+    settings: dict[str, dict[str, Any]]
+
+    @property
+    def names(self) -> list[str]: ...
+    def trainings(self, config_id: str, fold: int) -> list[Result]: ...
+    def results(self, config_id: str) -> list[Result]: ...
+    def state(self, config_id: str) -> str: ...
 
 
 def merit(score: float, metric: str) -> float:
@@ -19,8 +32,13 @@ def merit(score: float, metric: str) -> float:
     return -math.inf if math.isnan(score) else round(METRICS[metric].sign * score, 10)
 
 
+def rank_key(name: str, score: float, metric: str) -> tuple[float, str]:
+    """Sorts the best first, and equals by name, so that every command has the same leader."""
+    return -merit(score, metric), name
+
+
 class Standings:
-    def __init__(self, ledger: "Ledger") -> None:
+    def __init__(self, ledger: Records) -> None:
         self.ledger = ledger
         self._scores: dict[tuple[str, tuple[int, ...]], float] = {}
 
@@ -55,7 +73,7 @@ class Standings:
     def ranked(self, state: str = "complete") -> dict[str, float]:
         """The configurations in one state that have a score, best first."""
         scores = self.score(name for name in self.ledger.names if self.ledger.state(name) == state)
-        order = sorted(scores, key=lambda name: (-merit(scores[name], self.ledger.metric), name))
+        order = sorted(scores, key=lambda name: rank_key(name, scores[name], self.ledger.metric))
         return {name: scores[name] for name in order if not math.isnan(scores[name])}
 
     def finalists(self, named: Iterable[str] = ()) -> list[str]:

@@ -52,7 +52,7 @@ def read_status(store: Store) -> Status:
     runs, files = live_runs(store), store.root.files()
     disk = sum(entry.size for entry in files.values())
     cache = sum(entry.size for name, entry in files.items() if name.startswith("cache/"))
-    if not store.has_dataset:
+    if not (store.has_dataset or store.has_results):
         return Status(bool(runs), metric, disk, cache)
     ledger = Ledger(store, metric)
     states = Counter(map(ledger.state, ledger.settings))

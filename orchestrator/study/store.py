@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,8 @@ from orchestrator.data.folds import Folds
 from orchestrator.errors import DamagedFileError, InputError
 from orchestrator.storage import Location
 from orchestrator.study.journal import Journal
+from orchestrator.study.results import Result, to_parquet
+from orchestrator.study.ties import TIED_COLUMNS, tie_of
 from orchestrator.sweep.schema import Sweep
 
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from orchestrator.data.dataset import Dataset
 
 FORMAT = 1
+_INFO_KEYS = ("classes", "focus", "channels", "validation", "images", "key", "audit")
 
 
 def check_format(file: Location, found: object, known: int) -> None:
@@ -36,12 +41,24 @@ def write_table(file: Location, table: "pd.DataFrame") -> None:
         table.to_parquet(draft, index=False, write_page_checksum=True)
 
 
-def read_table(file: Location, columns: list[str] | None = None) -> pa.Table:
-    content = io.BytesIO(file.read())
+def parse_table(
+    content: io.BytesIO | pa.NativeFile, file: Location, columns: list[str] | None = None
+) -> pa.Table:
     try:
         return pq.ParquetFile(content, page_checksum_verification=True).read(columns)
     except (OSError, ValueError):
         raise DamagedFileError(file) from None
+
+
+def read_table(file: Location, columns: list[str] | None = None) -> pa.Table:
+    return parse_table(io.BytesIO(file.read()), file, columns)
+
+
+def _read_record(file: Location, keys: Sequence[str]) -> dict[str, Any]:
+    record = file.read_json()
+    if not (isinstance(record, dict) and record.keys() >= set(keys)):
+        raise DamagedFileError(file)
+    return record
 
 
 class Store:
@@ -60,26 +77,54 @@ class Store:
         self.stop_request = root / "stop"
         self.report = root / "report"
 
+    def _mark(self) -> dict[str, Any] | None:
+        with suppress(FileNotFoundError, NotADirectoryError, DamagedFileError):
+            return _read_record(self.root / "study.json", ["format"])
+        return None
+
+    def _is_study(self) -> bool:
+        """Without its mark, a study is known by files that nothing else writes."""
+        if mark := self._mark():
+            check_format(self.root / "study.json", mark["format"], FORMAT)
+            return True
+        with suppress(FileNotFoundError, NotADirectoryError, DamagedFileError):
+            return bool(self._sweep_record())
+        return self.root.is_folder() and any(self.journal("configurations").unread())
+
     @classmethod
     def open(cls, where: str | os.PathLike[str]) -> "Store":
-        mark = Location.of(where) / "study.json"
-        if not mark.exists():
-            raise InputError(f"{mark.parent} is not a study. Give the folder that `run` wrote.")
-        check_format(mark, mark.read_json()["format"], FORMAT)
-        return cls(mark.parent)
+        store = cls(Location.of(where))
+        if not store._is_study():
+            raise InputError(f"{store.root} is not a study. Give the folder that `run` wrote.")
+        return store
 
     @classmethod
     def open_or_create(cls, where: str | os.PathLike[str]) -> "Store":
-        root = Location.of(where)
-        if not (root / "study.json").exists():
-            others = (name for name in root.files() if not name.startswith("."))
-            if root.entry() or any(others):
+        store = cls(root := Location.of(where))
+        if not store._is_study():
+            if root.entry() or any(not name.startswith(".") for name in root.files()):
                 raise InputError(f"{root} holds other files. Give --out a new or empty folder.")
-            (root / "study.json").write_json({"format": FORMAT})
-        return cls.open(root.uri)
+            store.seal(None)
+        return store
+
+    def seal(self, tie: str | None) -> None:
+        """Writes the mark. Its tie stands for that of any result that has none."""
+        (self.root / "study.json").write_json({"format": FORMAT} | ({"tie": tie} if tie else {}))
+
+    @property
+    def sealed_tie(self) -> str | None:
+        return (self._mark() or {}).get("tie")
 
     def journal(self, name: str) -> Journal:
         return Journal(self.root / name, "parquet" if name == "results" else "json")
+
+    @property
+    def has_results(self) -> bool:
+        return any(name.endswith(".parquet") for name in (self.root / "results").files())
+
+    def add_results(self, results: Sequence[Result]) -> str:
+        """Commits them, tied to this data set. Returns the name of their file."""
+        return self.journal("results").add(to_parquet(results, self.tie))
 
     def write_sweep(self, sweep: Sweep) -> None:
         record = {"sweep": sweep.written, "base": sweep.base, "study": self.root.uri}
@@ -89,11 +134,13 @@ class Store:
     def has_sweep(self) -> bool:
         return (self.root / "sweep.json").exists()
 
+    def _sweep_record(self) -> dict[str, Any]:
+        return _read_record(self.root / "sweep.json", ["sweep", "base", "study"])
+
     def read_sweep(self) -> Sweep:
-        file = self.root / "sweep.json"
         if not self.has_sweep:
-            raise InputError(f"{self.root} has no sweep yet. Start it with `orchestrator run`.")
-        record = file.read_json()
+            raise InputError(f"{self.root} has no sweep.json. Give `orchestrator run` its sweep.")
+        record = self._sweep_record()
         sweep = Sweep(record["sweep"], record["base"])
         if sweep.data.path and self.root.is_local and record["study"] != self.root.uri:
             # The study has moved, and the data may have moved with it.
@@ -119,21 +166,36 @@ class Store:
 
         info = self.info
         images, exclusions = (
-            read_table(self.root / f"{name}.parquet").to_pandas()
+            read_table(self._dataset_file(f"{name}.parquet")).to_pandas()
             for name in ("images", "exclusions")
         )
         return Dataset(images, exclusions, info)
 
+    def _dataset_file(self, name: str) -> Location:
+        if (file := self.root / name).exists():
+            return file
+        if not (self.has_dataset or self.has_results):
+            raise InputError(f"{self.root} has not read its images yet. Wait for it, or resume it.")
+        raise InputError(
+            f"{file} is missing. Restore it from a copy, or let `orchestrator resume` rebuild it "
+            "from the data."
+        )
+
     @cached_property
     def info(self) -> dict[str, Any]:
-        if not self.has_dataset:
-            raise InputError(f"{self.root} has not read its images yet. Wait for it, or resume it.")
-        return (self.root / "dataset.json").read_json()
+        return _read_record(self._dataset_file("dataset.json"), _INFO_KEYS)
+
+    def _image_columns(self, names: list[str]) -> dict[str, list[Any]]:
+        return read_table(self._dataset_file("images.parquet"), names).to_pydict()
+
+    @cached_property
+    def tie(self) -> str:
+        return tie_of(self.info, self._image_columns(TIED_COLUMNS))
 
     @cached_property
     def folds(self) -> Folds:
         classes = self.info["classes"]
-        table = read_table(self.root / "images.parquet", ["label", "group", "fold"]).to_pydict()
+        table = self._image_columns(["label", "group", "fold"])
         index = {name: number for number, name in enumerate(classes)}
         return Folds(
             classes=tuple(classes),

@@ -16,14 +16,16 @@ class Transcript(LineObserver):
 
     def __init__(self, store: Store, observer: Observer) -> None:
         super().__init__()
-        self.file, self.observer = store.transcript, observer
+        self.file, self.runs, self.observer = store.transcript, store.runs, observer
         earlier = self.file.read().decode(errors="replace") if self.file.exists() else ""
         self.lines = deque(earlier.splitlines(), MOST_LINES)
 
     def line(self, text: str) -> None:
         self.lines.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
         with suppress(OSError):  # a full disk is reported by the work that it stops
-            self.file.write("\n".join([*self.lines, ""]).encode(errors="replace"), durable=False)
+            if self.runs.exists():  # writing would make a deleted study's folder again
+                content = "\n".join([*self.lines, ""]).encode(errors="replace")
+                self.file.write(content, durable=False)
 
     def progress(self, progress: Progress) -> None:
         super().progress(progress)

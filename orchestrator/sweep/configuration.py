@@ -1,11 +1,13 @@
 """One value for every training setting, and what it builds on."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from orchestrator.errors import InputError, suggest
+from orchestrator.stats.names import DEFAULT_LOSS, LOSSES
 from orchestrator.sweep.backbone_names import check_backbone
 from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS, OPTIMIZERS
 from orchestrator.sweep.fields import Integer, Number, Section, named, one_of, validate
@@ -15,9 +17,17 @@ from orchestrator.text import short_hash
 Share = Annotated[Number, Field(ge=0, lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Count = Annotated[Integer, Field(ge=0, le=1_000_000)]
+_Change = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
 FIXED_ACROSS_PHASES = ("backbone", "head", "pretrained")
 # Members of a stack may differ in these, and in nothing else.
 OWN_SETTINGS = ("optimizer", "momentum", "weight_decay", "lr", "c", "early_stopping")
+# Every id hashes these, so never add to them. Any other key counts only off its default.
+_FIRST_KEYS = {
+    "": "backbone optimizer lr batch_size c loss head trainable image_size normalize augmentation "
+    "schedule epochs pretrained precision momentum weight_decay micro_batch early_stopping",
+    "head": "pool hidden batch_norm dropout zero_init",
+    "augmentation": "rotate shift_x shift_y zoom shear flip_x flip_y",
+}
 
 
 def _trainable(value: object) -> str | int:
@@ -62,7 +72,7 @@ class Phase(Section):
     lr: Positive = 1e-3
     batch_size: Annotated[Count, Field(ge=1)] = 32
     c: Positive = 1.0
-    loss: Annotated[str, one_of(("weighted_bce", "cross_entropy"))] = "weighted_bce"
+    loss: Annotated[str, one_of(LOSSES)] = DEFAULT_LOSS
     head: Annotated[Head, named(HEADS)] = Head()
     trainable: Annotated[Any, PlainValidator(_trainable)] = "head"
     image_size: Annotated[Integer, Field(ge=16, le=4096)] = 224
@@ -105,6 +115,37 @@ class _Scale(Section):
     lr_scale: Positive
 
 
+@cache
+def _later_defaults(section: str) -> dict[str, Any]:
+    defaults = Phase().model_dump(mode="json")
+    first = _FIRST_KEYS[section].split()
+    return {k: v for k, v in (defaults[section] if section else defaults).items() if k not in first}
+
+
+def _in_each_section(settings: dict[str, Any], change: _Change) -> dict[str, Any]:
+    """A later phase's own keys are left alone: even a default there overrides an earlier value."""
+
+    def inner(phase: dict[str, Any]) -> dict[str, Any]:
+        return phase | {k: change(phase[k], _later_defaults(k)) for k in _FIRST_KEYS if k in phase}
+
+    then = [inner(phase) for phase in settings["then"]]
+    return change(inner(settings), _later_defaults("")) | {"then": then}
+
+
+def id_of(settings: dict[str, Any]) -> str:
+    """The `config_id` of canonical settings, which a new training key does not change."""
+
+    def without(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
+
+    return short_hash(_in_each_section(settings, without))
+
+
+def with_later_keys(settings: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, with the keys that have been added since at their defaults."""
+    return _in_each_section(settings, lambda values, defaults: defaults | values)
+
+
 def _parent_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
     then, backbones = settings["then"], settings["backbone"].split("+")
     if len(backbones) > 1 and len(then) <= 1:
@@ -112,13 +153,10 @@ def _parent_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
     return [settings | {"then": then[:-1]}] if then else []
 
 
-def lineage_ids(settings: dict[str, Any]) -> list[list[str]]:
-    """The ids behind stored settings, phase by phase. Nothing is validated again."""
+def lineage(settings: dict[str, Any]) -> list[list[dict[str, Any]]]:
+    """The settings behind these, phase by phase, ending with them. Nothing is validated again."""
     parents = _parent_settings(settings)
-    earlier = lineage_ids(parents[0])[:-1] if parents else []
-    return [
-        ids for ids in (*earlier, list(map(short_hash, parents)), [short_hash(settings)]) if ids
-    ]
+    return [*lineage(parents[0])[:-1], parents, [settings]] if parents else [[settings]]
 
 
 class Configuration:
@@ -132,7 +170,7 @@ class Configuration:
             raise InputError("training.then: must be a list of phases, such as [{trainable: all}].")
         then = [self._add_phase(changes, f"training.then.{i}") for i, changes in enumerate(later)]
         self.settings: dict[str, Any] = {**self.phases[0].model_dump(mode="json"), "then": then}
-        self.id = short_hash(self.settings)
+        self.id = id_of(self.settings)
 
     def _add_phase(self, changes: dict[str, Any], where: str) -> dict[str, Any]:
         before = self.phases[-1]
@@ -181,4 +219,5 @@ class Configuration:
     @property
     def lineage(self) -> list["Configuration"]:
         """Every ancestor, earliest first, and then this configuration."""
-        return [*(older for parent in self.parents for older in parent.lineage), self]
+        *earlier, _ = lineage(self.settings)
+        return [*(Configuration(settings) for phase in earlier for settings in phase), self]

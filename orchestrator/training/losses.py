@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from orchestrator.stats import names
 from orchestrator.stats.weighting import class_weights
 from orchestrator.sweep.configuration import Phase
 
@@ -26,13 +27,10 @@ class Kind(NamedTuple):
     probabilities: Callable[[torch.Tensor], torch.Tensor]
 
 
-LOSSES = {
-    "cross_entropy": Kind(_cross_entropy, lambda logits: logits.softmax(-1)),
-    # This is each sigmoid divided by their sum, and stays finite when all of them underflow.
-    "weighted_bce": Kind(
-        _sigmoid_entropy, lambda logits: functional.logsigmoid(logits).softmax(-1)
-    ),
-}
+_SOFTMAX = Kind(_cross_entropy, lambda logits: logits.softmax(-1))
+# This is each sigmoid divided by their sum, and stays finite when all of them underflow.
+_SIGMOID = Kind(_sigmoid_entropy, lambda logits: functional.logsigmoid(logits).softmax(-1))
+LOSSES = {name: _SIGMOID if loss.sigmoid else _SOFTMAX for name, loss in names.LOSSES.items()}
 
 
 class StackLoss:

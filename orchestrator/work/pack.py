@@ -18,7 +18,7 @@ from orchestrator.scheduling.packing import Pack
 from orchestrator.study.arrays import read_tensors, with_prefix, write_tensors
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.cache import Shards, pixel_shards, view_shards
-from orchestrator.study.results import Result, to_parquet
+from orchestrator.study.results import Result
 from orchestrator.study.store import Store
 from orchestrator.text import short_hash
 from orchestrator.training import TRAINING_VERSION
@@ -169,6 +169,6 @@ class PackRun:
             else Result(*fit.key, True, history=history[i], measured=about[0], provenance=about[1])
             for i, fit in enumerate(fits)
         ]
-        name = self.store.journal("results").add(to_parquet(results))
+        name = self.store.add_results(results)
         self.checkpoint.delete()
         return name
