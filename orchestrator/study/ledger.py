@@ -92,7 +92,10 @@ class Ledger:
             results = from_parquet(content, len(self.folds.classes))
         except ValueError:  # they have another number of classes
             return None
-        return results if tie or all(could_have_scored(r, self.folds) for r in results) else None
+        fitting = (
+            could_have_scored(r, self.folds, self.settings.get(r.config_id)) for r in results
+        )
+        return results if tie or all(fitting) else None
 
     def read_results(self, names: list[str] | None = None) -> list[Result]:
         journal, new, foreign = self._journals["results"], list[Result](), list[str]()

@@ -52,11 +52,13 @@ def _is_visible(run: dict[str, Any]) -> bool:
 
 
 def _is_alive(run: dict[str, Any], store: Store) -> bool:
-    if run["ended"] or run["id"] in _ended_here:
+    if run["ended"]:
         return False
     beating = time.time() - run["beat"] < SILENT_SECONDS
     if not _is_visible(run):
         return beating
+    if run["id"] in _ended_here:
+        return False
     if run["study"] != store.root.uri and not (run["inode"] and run["inode"] == _inode(store)):
         return False  # this is a copy of the study that it runs
     try:

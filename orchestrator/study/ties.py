@@ -19,14 +19,17 @@ def tie_of(info: Mapping[str, Any], images: Mapping[str, Sequence[Any]]) -> str:
     return short_hash([facts, *(images[name] for name in TIED_COLUMNS)])
 
 
-def could_have_scored(result: Result, folds: Folds) -> bool:
+def could_have_scored(result: Result, folds: Folds, settings: Mapping[str, Any] | None) -> bool:
     """For a result with no tie: it has the folds' sizes, and its curve knows their labels."""
     if result.diverged:
         return result.fold < folds.count
     rows = folds.rows(result.fold)
     if (len(result.validation), len(result.test)) != (len(rows), len(folds.rows(TEST))):
         return False
-    # The stored predictions are those of the last epoch, or of the best one.
+    # The predictions are the last epoch's, or the best one's, which a sparse curve may skip.
     curve = result.history[:, HISTORY.index("log_loss")]
+    may_stop = not settings or any(p.get("early_stopping") for p in (settings, *settings["then"]))
+    if not len(curve) or (may_stop and np.isnan(curve).any()):
+        return True
     loss = Scores([Fold(folds.labels[rows], result.validation[None])]).log_loss().item()
-    return not len(curve) or bool(np.isclose(curve, loss, rtol=1e-2, atol=1e-3).any())
+    return bool(np.isclose(curve, loss, rtol=1e-2, atol=1e-3).any())

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ from PIL import Image
 import orchestrator
 from orchestrator import InputError
 from orchestrator.data import dataset
+from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
+from orchestrator.study.ties import could_have_scored
 from tests.study.test_format_1 import FIXTURE, expected
 from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep, without_ray
 
@@ -154,6 +157,14 @@ def test_results_are_not_read_against_another_table(age, column, request):
     with pytest.raises(InputError, match="scored other images or folds"):
         orchestrator.report(study)
     assert kept(study) == files
+
+
+def test_a_curve_may_skip_the_best_epoch_only_under_early_stopping(old):
+    ledger = Ledger(Store.open(old), "auc")
+    name, settings = next(iter(ledger.settings.items()))
+    result = replace(ledger.result(name, 0), history=np.array([[1, np.nan, np.nan], [1, 99, 0]]))
+    assert could_have_scored(result, ledger.folds, settings | {"early_stopping": 1})
+    assert not could_have_scored(result, ledger.folds, settings)
 
 
 def test_a_study_without_results_starts_afresh(new, phantoms, tmp_path, here):
