@@ -98,18 +98,26 @@ def _named_column(header: list[str], name: str, key: str) -> int:
     return found[0]
 
 
+def usual_columns(header: Sequence[str], role: str) -> list[int]:
+    """The columns named as a role usually is, from the first group of names that has any."""
+    groups = (names.split() for names in USUAL_NAMES[role])
+    found = ([i for i, column in enumerate(header) if plain(column) in names] for names in groups)
+    return next(filter(None, found), [])
+
+
+def cell_id(cell: str) -> str | None:
+    return _value(_number(cell))
+
+
 def _column(header: list[str], role: str, name: str | None) -> int | None:
     key = "data.patient" if role == "patient" else f"data.columns.{role}"
     if name:
         return _named_column(header, name, key)
-    for names in USUAL_NAMES[role]:
-        found = [index for index, column in enumerate(header) if plain(column) in names.split()]
-        if len(found) > 1:
-            both = " or ".join(f"'{header[index]}'" for index in found)
-            raise InputError(f"The {role} column could be {both}. Name one in {key}.")
-        if found:
-            return found[0]
-    return None
+    found = usual_columns(header, role)
+    if len(found) > 1:
+        both = " or ".join(f"'{header[index]}'" for index in found)
+        raise InputError(f"The {role} column could be {both}. Name one in {key}.")
+    return next(iter(found), None)
 
 
 def is_pattern(patient: str) -> bool:
@@ -163,7 +171,7 @@ class _Rows:
                     raise InputError(f"{where}: '{mark}' under {self.header[index]} is not 1 or 0.")
                 if mark not in ABSENT:
                     (record.labels if mark in PRESENT else record.uncertain).add(self.header[index])
-        patient = None if self.patient is None else _value(_number(row[self.patient]))
+        patient = None if self.patient is None else cell_id(row[self.patient])
         split = None if self.split is None else _value(row[self.split].casefold())
         split = split and (split_named(split) or split)
         for role, value in (("patient", patient), ("split", split)):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from orchestrator.data.audit import alarms
-from orchestrator.stats.metrics import Scores
+from orchestrator.stats.estimates import Estimates
 from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
-from orchestrator.stats.resampling import interval, resample
+from orchestrator.stats.resampling import resample
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import averaged
 from orchestrator.study.unloaded import unloaded_weights
@@ -26,11 +26,10 @@ def _table(header: list[str], rows: list[list[Any]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _estimate(point: np.ndarray, samples: np.ndarray) -> str:
-    low, high = interval(samples[0])
-    return (
-        "undefined" if np.isnan(point.item()) else f"{point.item():.3f} ({low:.3f} to {high:.3f})"
-    )
+def _estimate(values: np.ndarray) -> str:
+    score, low, high = values[:, 0]
+    ends = "too few patients for an interval" if np.isnan(low) else f"{low:.3f} to {high:.3f}"
+    return "undefined" if np.isnan(score) else f"{score:.3f} ({ends})"
 
 
 def _training(ledger: Ledger, config_id: str) -> Iterator[str]:
@@ -60,18 +59,14 @@ def model_card(ledger: Ledger, config_id: str) -> str:
         folds.places[rows],
         np.concatenate([averaged(config_id, results).validation for results in by_fold])[None],
     )
-    point = Scores.of(*scored)
-    drawn = Scores.of(*scored, resample(folds.groups[rows], folds.places[rows], folds.seed))
-    overall = [
-        [METRICS[m].title, _estimate(point.overall(m), drawn.overall(m))]
-        for m in LEADERBOARD_METRICS
-    ]
+    found = Estimates.of(*scored, folds.groups[rows], resample(folds.groups[rows], folds.seed))
+    overall = [[METRICS[m].title, _estimate(found.overall(m))] for m in LEADERBOARD_METRICS]
     measures = ("recall", "precision", "specificity", "auc")
     classes = [
         [
             entry["label"],
-            int(point.class_support()[k].item()),
-            *(_estimate(point.per_class(m)[k], drawn.per_class(m)[k]) for m in measures),
+            int(found.point.class_support()[k].item()),
+            *(_estimate(found.per_class(m)[:, k]) for m in measures),
         ]
         for k, entry in enumerate(info["audit"]["classes"])
     ]

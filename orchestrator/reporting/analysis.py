@@ -8,22 +8,24 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.reporting import effects, measures, subgroups
-from orchestrator.reporting.frames import stacked
+from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
+from orchestrator.stats.intervals import FEWEST_PATIENTS, ROUNDING, against_leader, interval
+from orchestrator.stats.metrics import mean_defined
 from orchestrator.stats.names import METRICS
-from orchestrator.stats.resampling import confidence_set, interval, selection_corrected, win_share
+from orchestrator.stats.resampling import selection_corrected, win_share
 from orchestrator.study.ledger import STATES
 from orchestrator.study.standings import rank_key
 from orchestrator.sweep.labels import show, varying
 
 DETAILED = 100
-SCORE_COLUMNS = [f"{name}{end}" for name in METRICS for end in ("", "_low", "_high")]
+SCORE_COLUMNS = [f"{name}{end}" for name in METRICS for end in ENDS]
 TABLES = {
     **dict.fromkeys(("classes", "folds", "fold_classes", "held_out", "subgroups"), ("config_id",)),
     **dict.fromkeys(("confusion", "roc", "precision_recall", "calibration"), ("config_id",)),
     **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
     "ensembles": ("config_id", "fold", "member"),
-    "effects": ("axis",),
+    "effects": ("axis", "undefined"),
     "exclusions": ("image", "reason"),
     "copies": ("copy_of", "image"),
 }
@@ -51,6 +53,7 @@ class Analysis:
         self._block_of = {name: block for block in self.validation for name in block.ids}
         self._parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
         self._samples: dict[str, np.ndarray] = {}
+        self._patients: dict[str, float] = {}
 
         self.board = self._rank()
         self.ranked = self.board[
@@ -110,14 +113,14 @@ class Analysis:
             self._parts[name].append(table)
 
     def _measure_part(self, part: Block, *, detailed: bool) -> None:
-        classes, specificity = self.source.classes, self.options.specificity
-        point, drawn = part.scores(None, specificity), part.scores(part.cohort.weights, specificity)
-        self._keep(measures.metric_tables(part, classes, point, drawn if detailed else None))
+        classes, found = self.source.classes, part.estimates(self.options.specificity)
+        self._keep(measures.metric_tables(part, classes, found, intervals=detailed))
         self._keep(measures.curve_tables(part, classes))
-        table = measures.overall_table({"config_id": part.ids, "split": [part.split]}, point, drawn)
+        table = measures.overall_table({"config_id": part.ids, "split": [part.split]}, found)
         self._parts["scores" if part.split == "validation" else "held_out"].append(table)
         if part.split == "validation":
-            self._samples |= zip(part.ids, drawn.overall(self.metric), strict=True)
+            self._samples |= zip(part.ids, found.drawn.overall(self.metric), strict=True)
+            self._patients |= dict.fromkeys(part.ids, found.patients(self.metric))
 
     def _measure(self) -> None:
         for block in self.source.blocks:
@@ -145,9 +148,26 @@ class Analysis:
         values = own.scores(left_out).overall(self.metric)[0]
         return values[resamples] - np.nanmean(values) + self.ranked[self.metric].iloc[position]
 
-    def _compare(self, samples: np.ndarray) -> pd.DataFrame:
+    def _resampled(self, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's resampled scores, and the patients that they rest on."""
+        ids = rows.config_id
+        return np.stack([self._samples[name] for name in ids]), ids.map(self._patients).to_numpy()
+
+    def _corrected(self) -> list[float]:
+        samples, patients = self._resampled(self.ranked)
+        if patients[0] < FEWEST_PATIENTS:
+            return [np.nan] * len(ENDS)
+        scores = selection_corrected(self.sign * samples, self._left_out)
+        mean = mean_defined(scores)
+        low, high = interval(mean, scores, patients[0], METRICS[self.metric].limits)
+        if self.metric == "calibration_error":  # it keeps the part that noise alone adds
+            low = min(low, self.ranked.calibration_error_low.iloc[0])
+        return [float(mean), low, high]
+
+    def _compare(self) -> pd.DataFrame:
         scores, ids = self.ranked[self.metric].to_numpy(), self.ranked.config_id.tolist()
-        low, high = interval(samples - samples[0])
+        samples, patients = self._resampled(self.ranked)
+        low, high = against_leader(scores, samples, patients)
         cohort = self._block_of[ids[0]].cohort
         return pd.DataFrame(
             {
@@ -159,9 +179,17 @@ class Analysis:
                 "difference_high": high,
                 "leader_ahead": win_share(self.sign * samples[0], self.sign * samples),
                 "paired": [self._block_of[name].cohort is cohort for name in ids],
-                "tied": confidence_set(self.sign * scores, self.sign * samples),
+                "tied": ~((low > ROUNDING) | (high < -ROUNDING)),
             }
         )
+
+    def _effects(self) -> Iterator[pd.DataFrame]:
+        rows = self.singles
+        if "optimizer" in rows:  # predictions from elsewhere have no settings
+            rows = rows.dropna(subset="optimizer")
+        if len(rows):
+            samples, patients = self._resampled(rows)
+            yield from effects.effect_tables(rows, self.axes, self.metric, samples, patients.min())
 
     def _subgroups(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         finalists = {*self.ranked.config_id[:1], *self.backbone_best.config_id, *self.options.named}
@@ -179,21 +207,13 @@ class Analysis:
         self.board["tied"] = False
         if self.leader is None:
             return summary
-        samples = np.stack([self._samples[name] for name in self.ranked.config_id])
-        comparisons = self._compare(samples)
+        comparisons = self._compare()
         self.board.loc[self.ranked.index, "tied"] = comparisons.tied.to_numpy()
         self._parts["comparisons"] = [comparisons]
-        self._parts["effects"] += effects.effect_tables(
-            self.singles,
-            self.axes,
-            self.metric,
-            self.sign,
-            samples[self.ranked.index.isin(self.singles.index)],
-        )
+        self._parts["effects"] += self._effects()
         self._parts["subgroups"] += self._subgroups(self.options.subgroups)
         best = self.ranked.iloc[0]
-        corrected = selection_corrected(self.sign * samples, self._left_out)
-        for end, value in zip(("", "_low", "_high"), corrected, strict=True):
+        for end, value in zip(ENDS, self._corrected(), strict=True):
             for key, number in (("score", best[self.metric + end]), ("corrected", value)):
                 summary[key + end] = None if np.isnan(number) else float(number)
         return summary | {"tied": int(comparisons.tied.sum())}

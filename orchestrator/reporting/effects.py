@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from orchestrator.stats.metrics import mean_defined
-from orchestrator.stats.resampling import interval
+from orchestrator.reporting.frames import estimate
+from orchestrator.stats.intervals import symmetric
+from orchestrator.stats.names import METRICS
 from orchestrator.sweep.labels import show
 
 MOST_LEVELS = 12
 QUANTILES = 4
+ENTANGLED = "it changes together with other settings"
 
 
 def levels(values: pd.Series) -> pd.Series:
@@ -33,31 +35,54 @@ def levels(values: pd.Series) -> pd.Series:
     )
 
 
+def _unexplained(own: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray | None:
+    """An axis's levels after the first, less what other axes tell of them. None if that is all.
+
+    Each argument is [configurations, levels], and marks the level that each configuration has.
+    """
+    known = np.column_stack([np.ones(len(own)), *others])
+    rest = own[:, 1:] - known @ np.linalg.lstsq(known, own[:, 1:], rcond=1e-10)[0]
+    return rest if np.linalg.matrix_rank(rest, tol=1e-6) == rest.shape[1] else None
+
+
 def effect_tables(
-    board: pd.DataFrame, axes: Sequence[str], metric: str, sign: int, samples: np.ndarray
+    board: pd.DataFrame, axes: Sequence[str], metric: str, samples: np.ndarray, patients: float
 ) -> Iterator[pd.DataFrame]:
-    """`board` holds the complete configurations, and `samples` their resampled scores."""
-    scores = board[metric].to_numpy()
+    """`board` holds the complete configurations, and `samples` their resampled scores.
+
+    Effects come from a least-squares fit of all axes at once, so none is credited with another's.
+    In a full grid they equal each level's mean less the overall mean.
+    """
+    scores, sign = board[metric].to_numpy(), METRICS[metric].sign
     spread = float(((scores - scores.mean()) ** 2).sum())
-    for axis in axes:
-        level = levels(board[axis])
-        masks = [(level == name).to_numpy() for name in level.cat.categories]
-        if len(masks) < 2:
+    spread = spread if spread > 1e-18 else np.nan
+    marks = {axis: pd.get_dummies(levels(board[axis]), dtype=float) for axis in axes}
+    for axis, marked in marks.items():
+        if marked.shape[1] < 2:
             continue
-        sizes = np.array([mask.sum() for mask in masks])
-        effects = np.array([scores[mask].mean() for mask in masks]) - scores.mean()
-        drawn = np.stack([mean_defined(samples[mask]) for mask in masks]) - mean_defined(samples)
-        low, high = interval(drawn)
+        own = marked.to_numpy()
+        sizes = own.sum(0)
+        means = scores @ own / sizes
+        rest = _unexplained(
+            own, [other.to_numpy() for name, other in marks.items() if name != axis]
+        )
+        effects, importance = np.full((3, len(sizes)), np.nan), np.nan
+        if rest is not None:
+            from_first = np.vstack([np.zeros(len(own)), np.linalg.pinv(rest)])
+            contrasts = from_first - sizes @ from_first / len(own)
+            effects[0] = contrasts @ scores
+            effects[1:] = symmetric(effects[0], contrasts @ samples, patients)
+            importance = ((rest @ (from_first[1:] @ scores)) ** 2).sum() / spread
         yield pd.DataFrame(
             {
                 "axis": axis,
-                "level": list(level.cat.categories),
-                "configurations": sizes,
-                "mean": effects + scores.mean(),
-                "best": [sign * (sign * scores[mask]).max() for mask in masks],
-                "effect": effects,
-                "effect_low": low,
-                "effect_high": high,
-                "importance": (sizes * effects**2).sum() / spread if spread > 1e-18 else np.nan,
+                "level": list(marked.columns),
+                "configurations": sizes.astype(int),
+                "mean": means,
+                "best": [sign * (sign * scores[mask > 0]).max() for mask in own.T],
+                **estimate("effect", effects),
+                "importance": importance,
+                "apparent_importance": sizes @ (means - scores.mean()) ** 2 / spread,
+                "undefined": ENTANGLED if rest is None else "",
             }
         )

@@ -8,6 +8,7 @@ import pandas as pd
 
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.effects import MOST_LEVELS
+from orchestrator.reporting.frames import ENDS
 from orchestrator.reporting.wording import name_of
 from orchestrator.stats.names import METRICS
 
@@ -31,21 +32,21 @@ def _series(name: str, x: Any, y: Any, **more: Any) -> dict[str, Any]:
 
 def axis_effects(analysis: Analysis) -> Iterator[Figure]:
     table, title = analysis.tables["effects"], METRICS[analysis.metric].title
+    table = table[table.undefined == ""]
     if table.empty:
         return
-    ends = [table[["mean", "best"]].min().min(), table[["mean", "best"]].max().max()]
+    one = table[table["axis"] == table["axis"].iloc[0]]
+    centre = np.average(one["mean"], weights=one.configurations)
+    shown = pd.concat([table.best, *(centre + table[f"effect{end}"] for end in ENDS)])
+    ends = [shown.min(), shown.max()]
     margin = max(0.01, (ends[1] - ends[0]) / 8)
     for axis, part in table.sort_values("importance", ascending=False, kind="stable").groupby(
         "axis", sort=False
     ):
-        share, centre = part.importance.iloc[0], part["mean"] - part.effect
-        mean = _series(
-            "mean",
-            part.level,
-            part["mean"],
-            low=centre + part.effect_low,
-            high=centre + part.effect_high,
-        )
+        share = part.importance.iloc[0]
+        bars = {end: centre + part[f"effect_{end}"] for end in ("low", "high")}
+        bars = bars if part.effect_low.notna().all() else {}
+        mean = _series("adjusted mean", part.level, centre + part.effect, **bars)
         yield {
             "title": axis if np.isnan(share) else f"{axis}: {share:.0%} of the variation",
             "kind": "levels",

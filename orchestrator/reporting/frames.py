@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.stats.resampling import interval
+ENDS = ("", "_low", "_high")
 
 
 def long_table(
@@ -24,12 +24,9 @@ def long_table(
     return pd.DataFrame(columns | {name: array.reshape(-1) for name, array in values.items()})
 
 
-def estimate(name: str, point: np.ndarray, samples: np.ndarray | None) -> dict[str, np.ndarray]:
-    """A metric's column and its interval's. The arrays' last dimension is the weighting."""
-    value = point[..., 0]
-    low, high = np.full((2, *value.shape), np.nan) if samples is None else interval(samples)
-    bounds = {f"{name}_low": low, f"{name}_high": high}
-    return {name: value} | {k: np.where(np.isnan(value), np.nan, v) for k, v in bounds.items()}
+def estimate(name: str, values: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns of a value and of its interval's ends."""
+    return {name + end: column for end, column in zip(ENDS, values, strict=True)}
 
 
 def stacked(parts: Iterable[pd.DataFrame], columns: Sequence[str] = ("config_id",)) -> pd.DataFrame:

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.listing import COLUMN
-from orchestrator.data.manifest import USUAL_NAMES
+from orchestrator.data.manifest import cell_id, usual_columns
+from orchestrator.data.patients import PLACEHOLDER, known_patient, person
+from orchestrator.data.records import Record
 from orchestrator.data.tables import plain, read_sheet
 from orchestrator.errors import InputError, suggest
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Source
@@ -47,7 +49,9 @@ def _load(file: Location) -> pd.DataFrame:
             "column and a `p_<class>` column for each class."
         )
     keys = {plain(key): key for key in KEYS}
-    keys |= dict.fromkeys(USUAL_NAMES["patient"][0].split(), "patient")
+    if len(patients := table.columns[usual_columns(list(table), "patient")]) > 1:
+        raise InputError(f"{file}: the patient could be {' or '.join(patients)}. Remove one.")
+    keys |= dict.fromkeys(map(plain, patients), "patient")
     table = table.rename(
         columns=lambda c: (
             f"p_{c[2:].strip()}" if _is_probability(c) else keys.get(plain(c), COLUMN + c)
@@ -98,16 +102,29 @@ def _labels(file: Location, table: pd.DataFrame, classes: list[str]) -> np.ndarr
     return labels.to_numpy(int)
 
 
+def _patient(cell: str, image: str) -> str | None:
+    """As in a manifest: a placeholder is no id, and then the image's name may hold one."""
+    stated = cell_id(cell.strip())
+    return stated if stated and not PLACEHOLDER.fullmatch(stated) else known_patient(Record(image))
+
+
+def _identified(table: pd.DataFrame) -> pd.DataFrame:
+    """With each row's `patient`, and the `person` that is equal for two spellings of one."""
+    keys = ["patient", "image"]
+    pairs = table[keys].drop_duplicates()
+    patients = pd.Series([_patient(*pair) for pair in pairs.itertuples(index=False)], dtype=str)
+    rows = table.groupby(keys, sort=False).ngroup().to_numpy()
+    people = patients.map(person, na_action="ignore")
+    return table.assign(patient=patients.array.take(rows), person=people.array.take(rows))
+
+
 def _cohort(images: pd.DataFrame) -> Cohort:
     """Images without a patient are resampled one by one."""
     notes = images[_notes(images)].astype(str).replace("", None)
+    people = pd.factorize(images.person, sort=True)[0]
+    groups = np.where(people < 0, -1 - np.arange(len(images)), people)
     images = images[["image", "patient", "label", "fold"]].join(notes).reset_index(drop=True)
-    images = images.replace({"image": {"": None}, "patient": {"": None}})
-    patients = pd.factorize(images.patient, sort=True)[0]
-    groups = np.where(patients < 0, -1 - np.arange(len(images)), patients)
-    # A patient who is in several folds is still drawn as one.
-    strata = images.fold.groupby(groups).transform("min")
-    return Cohort(images.assign(group=groups, fold=strata))
+    return Cohort(images.replace({"image": {"": None}}).assign(group=groups))
 
 
 def _blocks(
@@ -125,7 +142,9 @@ def _blocks(
         table = table.sort_values("image", kind="stable")
     alike = defaultdict(list)
     for name, part in table.groupby("config_id", sort=False):
-        alike[(*part.image, part.fold.to_numpy().tobytes()) if named else name].append(part)
+        alike[(*part.image.tolist(), part.fold.to_numpy().tobytes()) if named else name].append(
+            part
+        )
     cohorts: list[Cohort] = []
     for parts in sorted(alike.values(), key=lambda parts: -len(parts[0])):
         first = parts[0]
@@ -157,14 +176,16 @@ def read_predictions(file: Location, known: Collection[str] = ()) -> Source:
     classes = sorted(column[2:] for column in table if _is_probability(column))
     scores, labels = _probabilities(file, table, classes), _labels(file, table, classes)
     table = table.reindex(columns=[*KEYS, *_notes(table)], fill_value="").reset_index(drop=True)
-    table = table.assign(
+    table = _identified(table).assign(
         label=labels, fold=_folds(table.fold), config_id=table.config_id.replace("", name)
     )
-    splits = table.split.replace(r"(?i)^(val|valid|validation|)$", "validation", regex=True)
-    beside_a_study = set(splits) <= set(known)
+    splits = table.split.mask(
+        table.split.str.fullmatch("val|valid|validation|", case=False), "validation"
+    )
+    beside_a_study = splits.isin(list(known)).all()
     if splits.nunique() == 1 and not beside_a_study:  # there is nothing else to rank by
         splits[:] = "validation"
-    if "validation" not in set(splits) and not beside_a_study:
+    if (splits != "validation").all() and not beside_a_study:
         raise InputError(f"{file} has several splits. Call the one to rank by `validation`.")
     blocks, rows = [], list[dict[str, Any]]()
     for split, part in table.groupby(splits):
@@ -173,8 +194,7 @@ def read_predictions(file: Location, known: Collection[str] = ()) -> Source:
             state: dict[str, Any] = {"status": "complete" if complete else "pending"}
             state |= {"folds_done": len(set(block.folds) - {ALL_FOLDS})}
             rows += [{"config_id": one, **state} for one in block.ids if split == "validation"]
-    named = table[(splits == "validation") & (table.patient != "")]
-    folds = named.groupby(["patient", "config_id"]).fold.nunique()
-    leaked = folds[folds > 1].index.unique("patient").size
+    folds = table[splits == "validation"].groupby(["person", "config_id"]).fold.nunique()
+    leaked = folds[folds > 1].index.unique("person").size
     settings: dict[str, dict[str, Any]] = {row["config_id"]: {} for row in rows}
     return Source(name, classes, rows, settings, blocks, patients_in_several_folds=leaked)

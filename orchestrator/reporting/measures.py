@@ -1,6 +1,6 @@
 """One block's rows in each table of metrics and curves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,47 +9,66 @@ import pandas as pd
 from orchestrator.reporting.frames import estimate, long_table
 from orchestrator.reporting.model import Block
 from orchestrator.stats import curves
-from orchestrator.stats.metrics import CALIBRATION_BINS, Scores
-from orchestrator.stats.names import CLASS_METRICS, METRICS
+from orchestrator.stats.estimates import Estimates
+from orchestrator.stats.intervals import FEWEST_PATIENTS
+from orchestrator.stats.metrics import CALIBRATION_BINS
+from orchestrator.stats.names import CLASS_METRICS, LEADERBOARD_METRICS, METRICS
 from orchestrator.text import probability_columns
 
 Tables = Iterator[tuple[str, pd.DataFrame]]
+NO_CONTRAST = "no fold has two classes to rank against each other"
+TOO_FEW = f"an interval would rest on under {FEWEST_PATIENTS} patients"
 
 
-def overall_table(axes: dict[str, Any], point: Scores, drawn: Scores | None) -> pd.DataFrame:
+def _lacks_interval(columns: dict[str, np.ndarray], names: Iterable[str]) -> np.ndarray:
+    return np.any([np.isnan(columns[f"{name}_low"]) for name in names], axis=0)
+
+
+def overall_table(
+    axes: dict[str, Any], found: Estimates, *, intervals: bool = True
+) -> pd.DataFrame:
     columns: dict[str, np.ndarray] = {}
     for name in METRICS:
-        columns |= estimate(name, point.overall(name), drawn.overall(name) if drawn else None)
-    support = point.class_support()[..., 0]
-    reason = "only one class is present, so there is none to tell it from"
-    undefined = np.where((support > 0).sum(0) < 2, reason, "")
+        columns |= estimate(name, found.overall(name, intervals=intervals))
+    support = found.point.class_support()[..., 0]
+    reasons = {
+        "only one class is present, so there is none to tell it from": (support > 0).sum(0) < 2,
+        NO_CONTRAST: np.isnan(columns["auc"]),
+        TOO_FEW: _lacks_interval(columns, LEADERBOARD_METRICS) & intervals,
+    }
+    undefined = np.select(list(reasons.values()), list(reasons), "")
     return long_table(axes, images=support.sum(0).astype(int), **columns, undefined=undefined)
 
 
-def _class_table(axes: dict[str, Any], point: Scores, drawn: Scores | None) -> pd.DataFrame:
+def _class_table(axes: dict[str, Any], found: Estimates, *, intervals: bool) -> pd.DataFrame:
     columns: dict[str, np.ndarray] = {}
     for name in CLASS_METRICS:
-        columns |= estimate(name, point.per_class(name), drawn.per_class(name) if drawn else None)
-    columns["support"] = support = point.class_support()[..., 0].astype(int)
-    columns["undefined"] = np.select(
-        [support == 0, support == support.sum(0), np.isnan(columns["precision"])],
-        ["no image has this class", "every image has this class", "it was never predicted"],
-        "",
-    )
+        columns |= estimate(name, found.per_class(name, intervals=intervals))
+    columns["support"] = support = found.point.class_support()[..., 0].astype(int)
+    reasons = {
+        "no image has this class": support == 0,
+        "every image has this class": support == support.sum(0),
+        "it was never predicted": np.isnan(columns["precision"]),
+        NO_CONTRAST: np.isnan(columns["auc"]),
+        TOO_FEW: _lacks_interval(columns, ("precision", "recall", "specificity", "auc"))
+        & intervals,
+        f"{TOO_FEW} a fold": _lacks_interval(columns, CLASS_METRICS) & intervals,
+    }
+    columns["undefined"] = np.select(list(reasons.values()), list(reasons), "")
     return long_table(axes, **{name: values.T for name, values in columns.items()})
 
 
 def metric_tables(
-    block: Block, classes: Sequence[str], point: Scores, drawn: Scores | None
+    block: Block, classes: Sequence[str], found: Estimates, *, intervals: bool
 ) -> Tables:
-    """Per class and per fold. Without `drawn`, the intervals are left empty."""
+    """Per class and per fold."""
     axes = {"config_id": block.ids, "split": [block.split]}
-    yield "classes", _class_table(axes | {"label": classes}, point, drawn)
+    yield "classes", _class_table(axes | {"label": classes}, found, intervals=intervals)
     for index, fold in enumerate(np.unique(block.folds)) if block.split == "validation" else ():
-        own, own_drawn = Scores([point.folds[index]]), drawn and Scores([drawn.folds[index]])
+        own = found.fold(index)
         in_fold: dict[str, Any] = {"config_id": block.ids, "fold": [fold]}
-        yield "folds", overall_table(in_fold, own, own_drawn)
-        yield "fold_classes", _class_table(in_fold | {"label": classes}, own, own_drawn)
+        yield "folds", overall_table(in_fold, own, intervals=intervals)
+        yield "fold_classes", _class_table(in_fold | {"label": classes}, own, intervals=intervals)
 
 
 def curve_tables(block: Block, classes: Sequence[str]) -> Tables:

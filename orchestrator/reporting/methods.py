@@ -100,14 +100,17 @@ def methods(analysis: Analysis, source: Source) -> str:
         f"Configurations were ranked by {METRICS[analysis.metric].title}.",
         "AUC is the macro one-against-rest value averaged over folds; accuracy, kappa and the "
         "confusion matrices pool the held-out predictions.",
-        f"The 95% intervals come from {RESAMPLES:,} bootstrap resamples of patients (or of images, "
-        "where none is known) within folds. They hold the trained models fixed, and so leave out "
-        "the variation from training again.",
+        f"Standard errors come from {RESAMPLES:,} bootstrap resamples of patients (or of images, "
+        "where none is known). The 95% intervals are Wilson's at the effective sample size "
+        "(log-normal for losses, normal for differences), with Student's t for the number of "
+        "patients. They hold the trained models fixed, and so leave out the variation from "
+        "training again.",
     ]
-    if len(analysis.ranked) > 1:
+    if len(analysis.ranked) > 1 and analysis.summary["corrected"] is not None:
         sentences.append(
-            "Configurations tied with the leader form a 95% model confidence set (Hansen et al., "
-            f"2011), and the leader's score was {'partly ' * is_adaptive([source])}corrected for "
+            "Differences from the leader have intervals for multiple comparisons with the best, "
+            "and a configuration is tied where its interval includes zero. "
+            f"The leader's score was {'partly ' * is_adaptive([source])}corrected for "
             "selection by BBC-CV (Tsamardinos et al., 2018)."
         )
     return " ".join(sentences)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.stats.estimates import Estimates
 from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample
 
@@ -25,9 +26,7 @@ class Cohort:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """One patient alone shows no variation, so then nothing is drawn and no interval given."""
-        drawn = resample(self.images.group.to_numpy(), self.images.fold.to_numpy(), self.seed)
-        return drawn if self.images.group.nunique() > 1 else np.zeros_like(drawn)
+        return resample(self.images.group.to_numpy(), self.seed)
 
 
 @dataclass
@@ -45,10 +44,15 @@ class Block:
     def labels(self) -> np.ndarray:
         return self.cohort.images.label.to_numpy()[self.rows]
 
-    def scores(self, weights: np.ndarray | None = None, specificity: float = 0.9) -> Scores:
+    def scores(self, weights: np.ndarray | None = None) -> Scores:
         """`weights` has a row for each image of the cohort."""
         drawn = None if weights is None else weights[self.rows]
-        return Scores.of(self.labels, self.folds, self.probabilities, drawn, specificity)
+        return Scores.of(self.labels, self.folds, self.probabilities, drawn)
+
+    def estimates(self, specificity: float = 0.9) -> Estimates:
+        groups, weights = self.cohort.images.group.to_numpy(), self.cohort.weights
+        scored = self.labels, self.folds, self.probabilities
+        return Estimates.of(*scored, groups[self.rows], weights[self.rows], specificity)
 
     def pick(self, positions: Sequence[int]) -> "Block":
         ids = [self.ids[position] for position in positions]

@@ -15,7 +15,7 @@ from orchestrator.reporting.methods import methods
 from orchestrator.reporting.model import Source
 from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
 from orchestrator.sweep.labels import show
-from orchestrator.text import count, duration
+from orchestrator.text import count, duration, listed
 
 MOST_ROWS = 20_000
 
@@ -37,6 +37,7 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
     differences = differences.reindex(
         board.config_id, columns=["difference", "difference_low", "difference_high"]
     )
+    ties = board.tied & differences.difference_low.notna().to_numpy()
     axes = analysis.axes
     if analysis.source.ensembles and "backbone" not in axes:  # that column names an ensemble
         axes = ["backbone", *axes]
@@ -48,7 +49,7 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
             ("tied" if tied else state)
             if state == "complete"
             else f"{state}, {count(folds, 'fold')}"
-            for state, tied, folds in zip(board.status, board.tied, board.folds_done, strict=True)
+            for state, tied, folds in zip(board.status, ties, board.folds_done, strict=True)
         ],
         "axes": [
             {"name": axis, "values": list(map(_setting, board[axis].tolist()))} for axis in axes
@@ -100,6 +101,7 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         detailed=DETAILED,
         comparable=len(details),
         drawn=drawn,
+        entangled=listed(wording.entangled(analysis)),
         adaptive=wording.is_adaptive(sources),
         raced=any(study["raced"] for study in studies),
         ensembles=list(sections.ensembles(analysis)),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from orchestrator.data.listing import COLUMN
+from orchestrator.data.manifest import usual_columns
 from orchestrator.data.tables import plain
 from orchestrator.errors import InputError, suggest
 from orchestrator.reporting.measures import overall_table
@@ -18,6 +19,11 @@ def find_column(images: pd.DataFrame, name: str) -> str | None:
 
 
 def subgroup_column(images: pd.DataFrame, name: str) -> str:
+    if usual_columns([name], "patient"):
+        raise InputError(
+            f"report.subgroups: '{name}' identifies patients, and the page names none. "
+            "Choose a column that groups them, such as sex or hospital."
+        )
     if (column := find_column(images, name)) is None:
         known = [c.removeprefix(COLUMN) for c in images if c.startswith(COLUMN)]
         hint = suggest(name, known) if known else "Subgroups need a manifest with further columns."
@@ -37,5 +43,5 @@ def subgroup_tables(block: Block, name: str) -> Iterator[pd.DataFrame]:
         mask = (values == value).to_numpy()
         part = block.where(mask)
         axes = {"config_id": block.ids, "column": [name], "value": [value]}
-        table = overall_table(axes, part.scores(), part.scores(block.cohort.weights))
+        table = overall_table(axes, part.estimates())
         yield table.assign(patients=images.group[mask].nunique())

@@ -7,11 +7,13 @@ from typing import Any
 from orchestrator.data.audit import alarms
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.model import Source
+from orchestrator.stats.intervals import FEWEST_PATIENTS
 from orchestrator.stats.names import METRICS
 from orchestrator.sweep.labels import describe
 from orchestrator.text import count, listed
 
 CLOSE_SHORTCUT = 0.05  # in AUC
+ALONE = "Every other complete configuration is measurably worse."
 
 
 def number(value: float | None) -> str:
@@ -43,43 +45,56 @@ def is_adaptive(sources: Sequence[Source]) -> bool:
 
 def _against_the_rest(analysis: Analysis) -> Iterator[str]:
     summary = analysis.summary
-    second, others = analysis.tables["comparisons"].iloc[1], summary["tied"] - 1
+    comparisons = analysis.tables["comparisons"]
+    second, rivals = comparisons.iloc[1], comparisons.iloc[1:]
+    unknown = int(rivals.difference_low.isna().sum())
+    others = summary["tied"] - 1 - unknown
     sign = -analysis.sign  # so that a lead is positive
     low, high = sorted(sign * second[f"difference_{end}"] for end in ("low", "high"))
     lead = abs(second.difference)
-    gap = (
-        f"The runner-up trails by {'under 0.001' if 0 < lead < 5e-4 else number(lead)} "
-        f"({number(low)} to {number(high)})."
-    )
+    gap = f"The runner-up trails by {'under 0.001' if 0 < lead < 5e-4 else number(lead)}"
+    said = [gap + ("." if math.isnan(low) else f" ({number(low)} to {number(high)}).")]
     if others:
-        yield (
-            f"{gap} The data cannot tell {count(others, 'other configuration')} apart from "
-            "the leader."
+        said.append(
+            f"The data cannot tell {count(others, 'other configuration')} apart from the leader."
         )
-    else:
-        yield f"{gap} Every other complete configuration is measurably worse."
+    if unknown:
+        said.append(f"Not compared, for want of patients: {count(unknown, 'configuration')}.")
+    yield " ".join(said if said[1:] else [*said, ALONE])
     if len(analysis.axes) > 1 and summary["tied"] < len(analysis.ranked):
         yield from _what_mattered(analysis)
 
 
 def _what_mattered(analysis: Analysis) -> Iterator[str]:
     effects = analysis.tables["effects"]
-    clear = (
-        effects[(effects.effect_low > 0) | (effects.effect_high < 0)] if len(effects) else effects
-    )
-    if len(clear) and (share := clear.importance.max()) > 0:
-        # Settings that only ever change together have one effect between them.
-        axes = list(clear["axis"][clear.importance > share - 1e-9].unique())
-        yield (
-            f"What mattered most is {' together with '.join(axes)}, which accounts for "
-            f"{share:.0%} of the variation in {METRICS[analysis.metric].title}."
-        )
+    if effects.empty:
+        return
+    clear = effects[(effects.effect_low > 0) | (effects.effect_high < 0)]
+    for axis, share in clear.groupby("axis").importance.first().nlargest(1).items():
+        # Its own share must exceed all that any other setting could claim.
+        rivals = effects.loc[effects["axis"] != axis, ["importance", "apparent_importance"]]
+        if not (rivals >= share).any(axis=None):
+            yield (
+                f"What mattered most is {axis}, which accounts for "
+                f"{share:.0%} of the variation in {METRICS[analysis.metric].title}."
+            )
+            return
+    if entangled(analysis):
+        yield "Several settings change together here, so none can be said to have mattered most."
+
+
+def entangled(analysis: Analysis) -> list[str]:
+    """The settings whose effects these configurations cannot separate."""
+    effects = analysis.tables["effects"]
+    return list(effects["axis"][effects.undefined != ""].unique())
 
 
 def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
     summary, title, total = analysis.summary, METRICS[analysis.metric].title, len(analysis.ranked)
     if analysis.leader is None:
         yield f"No configuration is complete with a defined {title}, so there is no leader."
+        if analysis.metric == "auc" and (analysis.board.status == "complete").any():
+            yield "AUC needs two classes within a fold. --metric accuracy pools the folds."
         return
     best = analysis.ranked.iloc[0]
     ensembles = total - len(analysis.singles)
@@ -90,14 +105,23 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
         else "The one complete configuration"
     )
     also = "auc" if analysis.metric == "accuracy" else "accuracy"
+    ends = span(summary, "score")
     yield (
         f"{which} is {name_of(analysis, analysis.leader)}. Its {title} is "
-        f"{number(summary['score'])} "
-        f"(95% interval {span(summary, 'score')}), and its {METRICS[also].title} is "
+        f"{number(summary['score'])}{f' (95% interval {ends})' if ends else ''}, "
+        f"and its {METRICS[also].title} is "
         f"{number(best[also])}."
     )
     adaptive = is_adaptive(sources)
-    if total > 1:
+    if summary["corrected"] is None:
+        counted = " in the rarest class" * bool(METRICS[analysis.metric].by_class)
+        yield (
+            f"That {title} rests on under {FEWEST_PATIENTS} patients{counted}, or a few have most "
+            "of the images. So it has no interval"
+            + ", and the order of the configurations may be chance" * (total > 1)
+            + "."
+        )
+    elif total > 1:
         yield (
             "The best of many scores is optimistic. "
             f"{'Partly corrected' if adaptive else 'Corrected'} "
@@ -169,6 +193,10 @@ def cautions(analysis: Analysis, sources: Sequence[Source]) -> list[str]:
             sentences += _study_cautions(analysis, source.study)
         elif any(block.cohort.images.patient.isna().all() for block in source.blocks):
             sentences.append(f"{source.name} names no patients, so its intervals resample images.")
+        elif any(block.cohort.images.patient.isna().any() for block in source.blocks):
+            sentences.append(
+                f"{source.name} has images without a patient id. They are resampled one by one."
+            )
         if source.patients_in_several_folds:
             sentences.append(
                 f"{source.name} has {count(source.patients_in_several_folds, 'patient')} in more "

@@ -58,7 +58,7 @@ def judge(
     """One round's record. It reads the first `count` folds alone, whatever else has finished."""
     folds, metric, rivals = ledger.folds, ledger.metric, sorted(rivals)
     seen = (folds.places >= 0) & (folds.places < count)
-    drawn = resample(folds.groups[seen], folds.places[seen], folds.seed)
+    drawn = resample(folds.groups[seen], folds.seed)
     weights = np.zeros((len(seen), drawn.shape[1]), drawn.dtype)
     weights[seen] = drawn
     scores = ledger.standings.scores(rivals, range(count)).overall(metric)[:, 0]

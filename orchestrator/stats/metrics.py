@@ -6,7 +6,7 @@ per-class metrics [classes, models, weightings]. NaN means undefined.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -50,13 +50,13 @@ class Fold:
         return (rows @ self.weights).reshape(*values.shape[:-1], -1)
 
     @cached_property
-    def _predicted(self) -> np.ndarray:
+    def predicted(self) -> np.ndarray:
         return self.probabilities.argmax(2)
 
     @cached_property
     def counts(self) -> np.ndarray:
         """[3, classes, models, weightings]: right, predicted and actual images of each class."""
-        predicted = self._predicted == self.classes[:, None, None]
+        predicted = self.predicted == self.classes[:, None, None]
         actual = self.labels == self.classes[:, None, None]
         sums = self._sum(predicted & actual), self._sum(predicted), self._sum(actual)
         return np.stack(np.broadcast_arrays(*sums))
@@ -76,9 +76,16 @@ class Fold:
     def overconfidence(self) -> np.ndarray:
         """[bins, models, weightings]"""
         confidence = self.probabilities.max(2)
-        gap = confidence - (self._predicted == self.labels)
+        gap = confidence - (self.predicted == self.labels)
         bins = np.arange(CALIBRATION_BINS)[:, None, None]
         return self._sum(gap * (calibration_bin(confidence) == bins))
+
+    @cached_property
+    def drawn_pairs(self) -> np.ndarray:
+        """[classes, 1, weightings]: pairs of a positive and a negative, over their usual number."""
+        actual = self.labels == self.classes[:, None, None]
+        pairs = actual.sum(2, keepdims=True) * (~actual).sum(2, keepdims=True)
+        return np.nan_to_num(ratio(self._sum(actual) * self._sum(~actual), pairs))
 
     def _rank(self, measure: Callable[[Ranking], Sequence[np.ndarray]]) -> np.ndarray:
         """[measures, classes, models, weightings]"""
@@ -134,7 +141,7 @@ class Scores:
         return getattr(self, f"class_{name}")()
 
     def _pooled(self, part: str) -> np.ndarray:
-        return np.sum([getattr(fold, part) for fold in self.folds], axis=0, dtype=float)
+        return reduce(np.add, (getattr(fold, part) for fold in self.folds)).astype(float)
 
     @cached_property
     def _counts(self) -> np.ndarray:
@@ -163,14 +170,23 @@ class Scores:
         right, predicted, actual = self._counts
         return self._if_several_classes(ratio(2 * right, predicted + actual))
 
+    def _averaged(self, by_fold: Sequence[np.ndarray]) -> np.ndarray:
+        """Folds count equally, and in a resample by how much of each was drawn.
+
+        Without that, a fold of one patient would count the same however often it was drawn.
+        """
+        shares = [fold.drawn_pairs for fold in self.folds]
+        parts = (np.where(s > 0, values, 0) * s for values, s in zip(by_fold, shares, strict=True))
+        return ratio(reduce(np.add, parts), np.sum(shares, axis=0))
+
     def class_auc(self) -> np.ndarray:
-        return mean_defined(np.stack([fold.auc for fold in self.folds]))
+        return self._averaged([fold.auc for fold in self.folds])
 
     def class_average_precision(self) -> np.ndarray:
-        return mean_defined(np.stack([fold.precision_and_sensitivity[0] for fold in self.folds]))
+        return self._averaged([fold.precision_and_sensitivity[0] for fold in self.folds])
 
     def class_sensitivity_at_specificity(self) -> np.ndarray:
-        return mean_defined(np.stack([fold.precision_and_sensitivity[1] for fold in self.folds]))
+        return self._averaged([fold.precision_and_sensitivity[1] for fold in self.folds])
 
     def _if_several_classes(self, values: np.ndarray) -> np.ndarray:
         return np.where((self.class_support() > 0).sum(0) > 1, values, np.nan)
@@ -207,5 +223,10 @@ class Scores:
     def brier(self) -> np.ndarray:
         return ratio(self._pooled("brier"), self._images)
 
+    @cached_property
+    def calibration_gaps(self) -> np.ndarray:
+        """[bins, models, weightings]"""
+        return ratio(self._pooled("overconfidence"), self._images)
+
     def calibration_error(self) -> np.ndarray:
-        return ratio(np.abs(self._pooled("overconfidence")).sum(0), self._images)
+        return np.abs(self.calibration_gaps).sum(0)

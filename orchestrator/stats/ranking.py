@@ -24,7 +24,9 @@ def _add_up(cells: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
     from scipy.sparse import csc_array
 
     entries = np.ones(cells.size, weights.dtype), cells.ravel(), np.arange(images + 1) * each
-    return csc_array(entries, (size, images)).tocsr() @ weights
+    matrix = csc_array(entries, (size, images)).tocsr()
+    matrix.sum_duplicates()  # without ties, this halves the work of an AUC
+    return matrix @ weights
 
 
 class Contrast:
@@ -83,7 +85,8 @@ class Ranking:
 
     def average_precision(self) -> np.ndarray:
         true, false = self._true_and_false
-        precision = true / np.maximum(true + false, 1)
+        precision = true + false
+        np.divide(true, np.maximum(precision, 1, out=precision), out=precision)
         return ratio(self._over_positives(precision), self._positive_weight * (self._pairs > 0))
 
     def sensitivity_at(self, specificity: float) -> np.ndarray:

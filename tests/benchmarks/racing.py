@@ -18,7 +18,7 @@ from orchestrator.study.store import Store
 
 
 def replay(labels, groups, folds, scores, used, seed):
-    weights = resample(groups, folds, seed)
+    weights = resample(groups, seed)
 
     def auc(models, mask, drawn=None):
         drawn = None if drawn is None else drawn[mask]
@@ -39,11 +39,11 @@ def replay(labels, groups, folds, scores, used, seed):
     }
     if not used.all():
         truth = auc(alive[[final.argmax()]], ~used).item()
-        corrected, *_ = selection_corrected(
+        left_out = selection_corrected(
             auc(alive, used, weights),
             lambda i, drawn: auc(alive[[i]], used, weights[:, drawn] == 0)[0],
         )
-        result = {"naive bias": final.max() - truth, "corrected bias": corrected - truth}
+        result = {"naive bias": final.max() - truth, "corrected bias": np.nanmean(left_out) - truth}
     return result
 
 

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from scipy.stats import norm
 from sklearn import metrics as sk
 
 from orchestrator.stats import curves
 from orchestrator.stats.metrics import Scores
-from orchestrator.stats.resampling import confidence_set, interval, resample, selection_corrected
+from orchestrator.stats.resampling import resample, selection_corrected
 
 
 def predictions(classes, ties, images=240):
@@ -28,15 +27,22 @@ def sensitivity(truth, scores, sample_weight):
 @pytest.mark.parametrize("resampled", [False, True])
 def test_metrics_equal_scikit_learns(classes, ties, resampled):
     labels, folds, every = predictions(classes, ties)
-    weights = resample(np.arange(len(labels)) // 6, folds) if resampled else None
+    weights = resample(np.arange(len(labels)) // 6) if resampled else None
     ours = Scores.of(labels, folds, every, weights)
     w, p = weights[:, -1].astype(float) if resampled else np.ones(len(labels)), every[1]
     said, truth = p.argmax(1), np.eye(classes, dtype=bool)[labels]
 
     def over_folds(metric):
         masks = [folds == fold for fold in range(3)]
+
+        def drawn_pairs(inside, w):
+            return w[inside].mean() * w[~inside].mean()
+
         return [
-            np.mean([metric(truth[m, k], p[m, k], sample_weight=w[m]) for m in masks])
+            np.average(
+                [metric(truth[m, k], p[m, k], sample_weight=w[m]) for m in masks],
+                weights=[drawn_pairs(truth[m, k], w[m]) for m in masks],
+            )
             for k in range(classes)
         ]
 
@@ -94,49 +100,14 @@ def test_the_best_of_pure_noise_is_corrected_to_chance():
         random = np.random.default_rng(seed)
         labels, folds = random.integers(2, size=200), np.arange(200) % 5
         noise = random.dirichlet([1, 1], (200, 200))
-        weights = resample(np.arange(200), folds, seed)[:, :300]
+        weights = resample(np.arange(200), seed)[:, :300]
 
         def left_out(winner, resamples, labels=labels, folds=folds, noise=noise, weights=weights):
             return Scores.of(labels, folds, noise[[winner]], weights[:, resamples] == 0).auc()[0]
 
         naive.append(Scores.of(labels, folds, noise).auc().max())
         corrected.append(
-            selection_corrected(Scores.of(labels, folds, noise, weights).auc(), left_out)[0]
+            selection_corrected(Scores.of(labels, folds, noise, weights).auc(), left_out).mean()
         )
     assert np.mean(naive) > 0.59
     assert np.mean(corrected) == pytest.approx(0.5, abs=0.02)
-
-
-def test_intervals_cover_the_true_score_when_a_patients_images_agree():
-    truth = {"accuracy": norm.cdf(0.75), "auc": norm.cdf(1.5 / np.sqrt(2))}
-    covered = {key: [] for key in ("accuracy", "auc", "by image")}
-    patients = np.arange(200).repeat(4)
-    for seed in range(200):
-        random = np.random.default_rng(seed)
-        labels = random.integers(2, size=200)[patients]
-        noise = 0.9 * random.normal(size=200)[patients] + 0.19**0.5 * random.normal(size=800)
-        p = norm.cdf(1.5 * labels - 0.75 + noise)
-        scored = labels, patients % 5, np.stack([1 - p, p], 1)[None]
-        by_patient = Scores.of(*scored, resample(patients, patients % 5, seed))
-        for name, value in truth.items():
-            low, high = interval(by_patient.overall(name)[0])
-            covered[name].append(low <= value <= high)
-        if seed < 50:
-            low, high = interval(
-                Scores.of(*scored, resample(np.arange(800), patients % 5)).accuracy()[0]
-            )
-            covered["by image"].append(low <= truth["accuracy"] <= high)
-    assert 0.91 <= np.mean(covered["accuracy"]) <= 0.98
-    assert 0.91 <= np.mean(covered["auc"]) <= 0.98
-    assert np.mean(covered["by image"]) < 0.88
-
-
-def test_the_confidence_set_keeps_equals_and_drops_the_clearly_worse():
-    kept = []
-    for seed in range(60):
-        right = np.random.default_rng(seed).random((12, 400)) < np.repeat([0.85, 0.6], 6)[:, None]
-        samples = right @ resample(np.arange(400), np.zeros(400), seed).astype(float) / 400
-        kept.append(confidence_set(right.mean(1), samples))
-    assert np.mean(np.all(np.array(kept)[:, :6], axis=1)) >= 0.88
-    assert not np.array(kept)[:, 6:].any()
-    assert confidence_set(np.full(3, 0.7), np.full((3, 100), 0.7)).all()

@@ -21,7 +21,7 @@ function classTable({ classes, undefined: reasons }) {
   });
   const header = element("tr", {}, element("th"), ...heads);
   const support = element("tr", {}, element("td", {}, "images"), ...counts);
-  const notes = reasons.map((why, k) => why && `${DATA.classes[k]} has undefined scores: ${why}. `);
+  const notes = reasons.map((why, k) => why && `${DATA.classes[k]} lacks a score or an interval: ${why}. `);
   const table = element("table", {}, header, support, ...rows);
   return element("div", { className: "scroll" }, table, element("p", { className: "note" }, ...notes));
 }
