@@ -353,7 +353,7 @@ def predict(
         prediction.check_table_name(file)
     opened = Model.from_folder(Location.of(model))
     opened.fast = fast
-    table = prediction.predict_files(opened, prediction.gather(_many(images), observer))
+    table = prediction.predict_files(opened, prediction.gather(_many(images), observer), observer)
     if file:
         prediction.write_predictions(table, file)
     return table

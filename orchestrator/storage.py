@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from pyarrow import fs
 
 from orchestrator import node_copies
-from orchestrator.errors import DamagedFileError, InputError, refuse_secrets
+from orchestrator.errors import DamagedFileError, InputError, bullets, refuse_secrets
 
 PARTIAL = ".partial"
 
@@ -28,6 +28,47 @@ class Entry(NamedTuple):
 def _unless_missing(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
+
+
+def _leads_back(target: Path, trees: tuple[Path, ...]) -> bool:
+    """Whether a link's files are being listed already. Readers pass over hidden folders."""
+    return any(
+        tree.is_relative_to(target)
+        or (target.is_relative_to(tree) and "/." not in f"/{target.relative_to(tree)}")
+        for tree in trees
+    )
+
+
+def _walk(
+    top: str, trees: tuple[Path, ...], on_repeat: Callable[[str], object]
+) -> Iterator[tuple[str, Entry]]:
+    """pyarrow's listing would pass over dangling links, which users must hear about."""
+    trees = (*trees, Path(top).resolve())
+    for at, folders, names in os.walk(top, onerror=_unless_missing):
+        for name in names:
+            entry = Entry(0, 0)
+            with suppress(OSError):
+                status = os.stat(f"{at}/{name}")  # noqa: PTH116 (a Path for each file is slow)
+                entry = Entry(status.st_size, status.st_mtime_ns)
+            yield f"{at}/{name}", entry
+        for link in filter(os.path.islink, (f"{at}/{name}" for name in folders)):
+            if _leads_back(Path(link).resolve(), trees):
+                on_repeat(link)
+            else:
+                yield from _walk(link, trees, on_repeat)
+
+
+def printable(name: str) -> str:
+    """Shows as \\xe9 each byte of a file's name that is not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def refuse_odd_names(names: list[str]) -> None:
+    if odd := [printable(name) for name in names if printable(name) != name]:
+        raise InputError(
+            "These names are not in UTF-8. Rename them, as with "
+            f"`convmv -f latin1 -t utf8 -r --notest FOLDER`.{bullets(odd)}"
+        )
 
 
 @cache
@@ -50,7 +91,9 @@ class Location:
         if "://" in text:
             refuse_secrets(text)
             return cls(text.rstrip("/"))
-        return cls(os.path.normpath(Path(base, Path(text).expanduser()).absolute()))
+        path = os.path.normpath(Path(base, Path(text).expanduser()).absolute())
+        refuse_odd_names([path])
+        return cls(path)
 
     def __str__(self) -> str:
         return self.uri
@@ -89,21 +132,27 @@ class Location:
     def is_folder(self) -> bool:
         return self._type() == fs.FileType.Directory
 
-    def files(self, *, partial: bool = False) -> dict[str, Entry]:
-        """Every file below this folder, by relative name. Unfinished writes only on request."""
+    def files(
+        self, *, partial: bool = False, on_repeat: Callable[[str], object] = str
+    ) -> dict[str, Entry]:
+        """Every file below this folder, by relative name. Unfinished writes only on request.
+
+        A link that leads back into the folder is not followed, and `on_repeat` gets its name.
+        """
         system, path = self._resolve()
+        start = len(path) + 1
         if self.is_local:
-            # pyarrow's listing would pass over dangling links, which users must hear about.
-            walk = os.walk(path, onerror=_unless_missing, followlinks=True)
-            found = system.get_file_info(
-                [f"{at}/{name}" for at, _, names in walk for name in names]
-            )
+            found = list(_walk(path, (), lambda link: on_repeat(link[start:])))
         else:
-            found = system.get_file_info(fs.FileSelector(path, True, recursive=True))
+            found = [
+                (info.path, Entry(info.size or 0, info.mtime_ns or 0))
+                for info in system.get_file_info(fs.FileSelector(path, True, recursive=True))
+                if info.type != fs.FileType.Directory
+            ]
         return {
-            info.path[len(path) + 1 :]: Entry(info.size or 0, info.mtime_ns or 0)
-            for info in sorted(found, key=lambda info: info.path)
-            if info.type != fs.FileType.Directory and info.path.endswith(PARTIAL) == partial
+            name[start:]: entry
+            for name, entry in sorted(found)
+            if name.endswith(PARTIAL) == partial
         }
 
     def entry(self) -> Entry | None:

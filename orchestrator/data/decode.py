@@ -2,10 +2,13 @@
 
 import io
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
+
+from orchestrator.data.levels import UnreadableImageError, to_image, to_unit
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 1_000_000_000
@@ -13,14 +16,11 @@ FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF")
 EXTENSIONS = {"png", "jpg", "jpeg", "jfif", "tif", "tiff", "bmp", "jp2", "webp", "gif"}
 EXTENSIONS |= {"dcm", "dicom", "ima"}
 FIRST_DICOM_GROUPS = (b"\x02\x00", b"\x08\x00")  # how a file without the preamble starts
+TIFF_STARTS = (b"II*\x00", b"MM\x00*", b"II+\x00", b"MM\x00+")
 TOO_LARGE = f"it has over {MAX_PIXELS // 10**6} million pixels"
 
 # Both libraries warn of odd tags, which real radiographs often have and which change no pixel.
 warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\.")
-
-
-class UnreadableImageError(Exception):
-    """The argument is the reason."""
 
 
 class Decoded(NamedTuple):
@@ -29,50 +29,10 @@ class Decoded(NamedTuple):
     patient: str | None = None
 
 
-def _to_unit(values: np.ndarray) -> np.ndarray:
-    """Files rarely say how many of their 16 bits they use, so the brightest pixel decides."""
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite(high - low):
-        raise UnreadableImageError("it has pixels that are not numbers")
-    if low < 0 or high > 65_535:
-        return (values.astype(np.float32) - low) / max(high - low, 1e-9)
-    if values.dtype.kind == "f" and high <= 1:
-        return values
-    if high > 255 and not (values[::16] % 257).any():  # 8 bits that were widened to 16
-        return values / np.float32(65_535)
-    return values / np.float32(next(2**n - 1 for n in (8, 10, 12, 14, 16) if high < 2**n))
-
-
-def _from_unit(values: np.ndarray) -> Image.Image:
-    return Image.fromarray(np.rint(np.clip(values, 0, 1) * 255).astype(np.uint8))
-
-
-def _window(stored: np.ndarray, file: Any) -> np.ndarray:
-    from pydicom.pixels import apply_modality_lut, apply_voi_lut
-
-    slope, has_table = file.get("RescaleSlope"), file.get("ModalityLUTSequence")
-    rescaled = has_table or None not in (slope, file.get("RescaleIntercept"))
-    values = apply_modality_lut(stored, file) if rescaled else stored
-    if file.get("VOILUTSequence"):
-        return apply_voi_lut(values.astype(int), file) / (
-            2 ** file.VOILUTSequence[0].LUTDescriptor[2] - 1
-        )
-    if file.get("WindowCenter") is None or not file.get("WindowWidth"):
-        if has_table or file.PixelRepresentation:
-            return _to_unit(values)
-        # Without a window, a rescale moves black and white along with the rest. Files that claim
-        # all 16 bits often use fewer.
-        unit = stored / (2**file.BitsStored - 1) if file.BitsStored < 16 else _to_unit(stored)
-        return 1 - unit if (slope or 1) < 0 else unit
-    centre, width = (float(np.ravel(file.get(key))[0]) for key in ("WindowCenter", "WindowWidth"))
-    if file.get("VOILUTFunction") == "SIGMOID":
-        return (1 + np.tanh(2 * (values - centre) / width)) / 2
-    return (values - (centre - 0.5)) / max(width - 1, 1e-9) + 0.5
-
-
 def _dicom(content: bytes) -> Decoded:
     import pydicom
-    from pydicom.pixels import apply_color_lut
+
+    from orchestrator.data.dicom import displayed
 
     file = pydicom.dcmread(io.BytesIO(content), force=True)
     syntax = file.file_meta.setdefault(
@@ -90,25 +50,58 @@ def _dicom(content: bytes) -> Decoded:
         raise UnreadableImageError(
             f"its pixels ({syntax.name}) are damaged, or need `pip install 'pylibjpeg[all]'`"
         ) from None
-    if file.PhotometricInterpretation == "PALETTE COLOR":
-        values = apply_color_lut(values, file)
-    unit = _to_unit(values) if values.ndim == 3 else _window(values, file)
-    if file.PhotometricInterpretation == "MONOCHROME1":
-        unit = 1 - unit
     encoding = f"DICOM {file.PhotometricInterpretation} {file.BitsStored}"
-    return Decoded(_from_unit(unit), encoding, str(file.get("PatientID") or "").strip() or None)
+    patient = str(file.get("PatientID") or "").strip() or None
+    return Decoded(to_image(displayed(values, file)), encoding, patient)
+
+
+def _has_deep_channels(image: Image.Image, content: bytes) -> bool:
+    """Pillow does not tell the depth, so it is read from the header."""
+    if image.format == "PNG":
+        return content[24] == 16 and (image.mode != "I;16" or image.has_transparency_data)
+    if image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA"):
+        return content[content.index(b"\xff\x4f\xff\x51") + 42] + 1 == 16
+    return False
+
+
+def _is_deep_tiff(image: Image.Image) -> bool:
+    if not isinstance(image, TiffImageFile) or image.mode == "CMYK":
+        return False
+    return image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))[0] > 8
+
+
+def _open(content: bytes) -> tuple[Image.Image, str]:
+    """The picture in 8 bits, and its encoding."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    except UnidentifiedImageError:
+        if not content.startswith(TIFF_STARTS):
+            raise
+        image = None  # Pillow knows only some of TIFF's deep layouts
+    encoding = f"{image.format} {image.mode}" if image else "TIFF"
+    if image is None or _is_deep_tiff(image):
+        from orchestrator.data.deep import read_tiff
+
+        return read_tiff(content, MAX_PIXELS), encoding
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImageError(TOO_LARGE)
+    if _has_deep_channels(image, content):
+        from orchestrator.data.deep import read_channels
+
+        shallow = read_channels(content, image.format)
+    elif image.mode.startswith(("I", "F")):
+        shallow = to_image(to_unit(np.asarray(image)))
+    else:
+        return image, encoding
+    shallow.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return shallow, encoding
 
 
 def _picture(content: bytes) -> Decoded:
-    image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImageError(TOO_LARGE)
-    encoding = f"{image.format} {image.mode}"
+    image, encoding = _open(content)
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        image = _from_unit(_to_unit(np.asarray(image)))
-    elif image.has_transparency_data:
+    if image.has_transparency_data:
         black = Image.new("RGBA", image.size, "black")
         image = Image.alpha_composite(black, image.convert("RGBA"))
     return Decoded(image if image.mode in ("L", "RGB") else image.convert("RGB"), encoding)

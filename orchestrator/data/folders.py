@@ -6,11 +6,14 @@ from collections import Counter, defaultdict
 
 from orchestrator.data.decode import EXTENSIONS
 from orchestrator.data.records import Record, split_named
-from orchestrator.storage import Location
+from orchestrator.storage import Location, printable, refuse_odd_names
 
 COPIED_SHARE = 0.9  # people mend or remove a few files in one copy only
 NOT_CLASSES = {"images", "image", "img", "imgs"}
 NOT_IMAGES = {"readme", "license", "licence", "dicomdir", "version", "lockfile"}
+LINK = "link to a folder that is read already"
+# Montgomery's and Shenzhen's films end in their diagnosis.
+TUBERCULOSIS = re.compile(r"(?:(?:MCU|CHN)CXR_\d+|CXR_png/[^/]*)_([01])\.\w+$")
 
 
 def reason_to_skip(name: str) -> str | None:
@@ -26,10 +29,14 @@ def reason_to_skip(name: str) -> str | None:
 
 
 def find_files(root: Location) -> list[Record]:
-    return [
-        Record(name, f"{root}/{name}", entry, excluded=reason_to_skip(name))
-        for name, entry in root.files().items()
+    links: list[str] = []
+    records = [
+        Record(printable(name), f"{root}/{name}", entry, excluded=reason_to_skip(name))
+        for name, entry in root.files(on_repeat=links.append).items()
     ]
+    refuse_odd_names([record.file for record in records if not record.excluded])
+    note = ("Links that lead back into the data's folder are not followed.",)
+    return records + [Record(printable(name), excluded=LINK, notes=note) for name in links]
 
 
 def _drop_nested_copies(records: list[Record]) -> None:
@@ -57,6 +64,18 @@ def _wrappers(paths: list[list[str]]) -> int:
     return max(0, common - 1)
 
 
+def _label_tuberculosis(images: list[Record]) -> None:
+    """Unless the user has sorted them, these films' folders are hospitals."""
+    marked = [(r, found[1]) for r in images if (found := TUBERCULOSIS.search(r.image))]
+    kinds = {(min(record.labels, default=""), mark) for record, mark in marked}
+    mixed = len(kinds) > len({folder for folder, _ in kinds})
+    for record, mark in marked:
+        if mixed or "CXR_png/" in record.image:
+            record.columns["source"] = min(record.labels, default="")
+            record.labels = {"tuberculosis" if mark == "1" else "normal"}
+            record.notes += ("Names that end in _0 are normal, and those in _1 tuberculosis.",)
+
+
 def read_folders(root: Location) -> list[Record]:
     records = find_files(root)
     _drop_nested_copies([record for record in records if not record.excluded])
@@ -69,4 +88,5 @@ def read_folders(root: Location) -> list[Record]:
     wrappers = _wrappers(paths)
     for record, path in zip(images, paths, strict=True):
         record.labels = set(path[wrappers : wrappers + 1])
+    _label_tuberculosis(images)
     return records

@@ -1,7 +1,6 @@
 """Lists the images that a sweep's `data` section names, without decoding any."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,16 +9,19 @@ import pandas as pd
 
 from orchestrator.data.classes import assign_classes, check_selection
 from orchestrator.data.folders import read_folders
-from orchestrator.data.manifest import is_pattern, read_manifest, usual_roles
+from orchestrator.data.labels import merged_spellings, split_cells
+from orchestrator.data.manifest import is_pattern, read_manifest
 from orchestrator.data.patients import PLACEHOLDER, extract, extract_all, known_patient
 from orchestrator.data.records import Record
+from orchestrator.data.sidecars import apply_tables, manifest_in
 from orchestrator.data.tables import TABLE_EXTENSIONS
-from orchestrator.errors import InputError, bullets
+from orchestrator.errors import InputError
 from orchestrator.storage import Location
 from orchestrator.sweep.schema import Data, Source
 from orchestrator.text import short_hash
 
 COLUMN = "column."  # marks a manifest's own columns among ours
+READER = 2  # raised when the same files would be listed or decoded differently
 SYNTHETIC_MARK = "SYNTHETIC.txt"
 
 
@@ -28,6 +30,8 @@ class Listing:
     images: pd.DataFrame  # sorted by name, so that the order of a manifest's rows does not count
     exclusions: pd.DataFrame
     synthetic: bool
+    notes: tuple[str, ...] = ()  # how it was read, where that may surprise
+    merged: tuple[str, ...] = ()  # a sentence for each label with several spellings
 
     @cached_property
     def witness(self) -> str | None:
@@ -36,36 +40,14 @@ class Listing:
 
     @cached_property
     def key(self) -> str:
-        return short_hash([self.images[name].tolist() for name in ("image", "bytes", "modified")])
-
-
-def _manifest_in(records: list[Record]) -> str | None:
-    """A folder stands for its manifest, or for its only table if it has no class folders."""
-    tables = [
-        record.image
-        for record in records
-        if re.fullmatch(r"[^./~][^/]*\.(csv|tsv|xlsx|parquet)", record.image, re.I)
-    ]
-    named = [name for name in tables if name.casefold().startswith("manifest.")]
-    labels = Counter(min(r.labels, default="") for r in records if not r.excluded)
-    if not named and len(labels.keys() - {""}) < 2:
-        named = tables
-    unlike_classes = any(re.fullmatch(r"images?[_ -]?\d+|.*[_ -]images", name) for name in labels)
-    if tables and len(named) != 1 and (unlike_classes or 2 * labels[""] > labels.total()):
-        raise InputError(
-            "The data's folders do not look like classes. Set data.path to the table that "
-            f"holds the labels.{bullets(tables)}"
-        )
-    return named[0] if len(named) == 1 else None
+        columns = (self.images[name].tolist() for name in ("image", "bytes", "modified"))
+        return short_hash([READER, *columns])
 
 
 def _read_folder(folder: Location, source: Source, base: str) -> list[Record]:
     records, labelled = read_folders(folder), source.label or source.label_pattern
-    names = (r.image for r in records if re.fullmatch(r"metadata\.(csv|tsv|xlsx)", r.image, re.I))
-    has_manifest = any(record.image.casefold().startswith("manifest.") for record in records)
-    notes = None if has_manifest else next(names, None)
-    roles = usual_roles(folder / notes, source) if notes else set()
-    if manifest := None if labelled else notes if "label" in roles else _manifest_in(records):
+    describes_table = source.where or source.columns.model_fields_set
+    if (describes_table or not labelled) and (manifest := manifest_in(folder, records, source)):
         listed = _read_table(folder / manifest, source, base)
         named = {Path(record.image).stem for record in listed if record.excluded}
         files = {record.file: record for record in listed}
@@ -75,14 +57,9 @@ def _read_folder(folder: Location, source: Source, base: str) -> list[Record]:
             if not (record.excluded or record.file in files or Path(record.image).stem in named):
                 listed.append(Record(record.image, excluded="not in the manifest"))
         return listed
-    if source.where or source.columns.model_fields_set:
+    if describes_table:
         raise InputError("data.where and data.columns need a manifest as data.path.")
-    if notes and "image" in roles:  # the folders give the labels, and the table the rest
-        rows = _read_table(folder / notes, source.model_copy(update={"label": "any"}), base)
-        by_file = {row.file: row for row in rows}
-        for record in records:
-            if row := by_file.get(record.file):
-                record.patient, record.columns = row.patient, row.columns
+    apply_tables(folder, records, source)
     return records
 
 
@@ -155,6 +132,8 @@ def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
     """An external set, for which `every_class` is false, may lack some of the classes."""
     records = sorted(_records(data, base), key=lambda record: record.image)
     candidates = [record for record in records if not record.excluded]
+    split_cells(candidates, data.classes)
+    merged = merged_spellings(candidates)
     if every_class and candidates:
         check_selection(data.classes, {label for r in candidates for label in r.labels})
     assign_classes(candidates, data.classes, data.ambiguous)
@@ -184,4 +163,5 @@ def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
     )
     others = pd.DataFrame([record.columns for record in kept], dtype=str).add_prefix(COLUMN)
     synthetic = any(record.image.endswith(SYNTHETIC_MARK) for record in records)
-    return Listing(images.join(others), exclusions, synthetic)
+    notes = dict.fromkeys(note for record in records for note in record.notes)
+    return Listing(images.join(others), exclusions, synthetic, tuple(notes), merged)

@@ -21,6 +21,11 @@ def _parts(path: str) -> tuple[list[str], str, str]:
     return folders, stem, extension
 
 
+def stem_of(path: str) -> str:
+    """Equal for a file and for any cell that could name it."""
+    return _parts(path.replace("\\", "/"))[1].lstrip("0")
+
+
 def _shared_tail(one: list[str], other: list[str]) -> int:
     """How many folders two paths end in, or -1 if neither is the end of the other."""
     length = min(len(one), len(other))

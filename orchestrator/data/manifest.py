@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from orchestrator.data.decode import EXTENSIONS
+from orchestrator.data.covidx import read_covidx
 from orchestrator.data.locator import Locator
 from orchestrator.data.records import Record, split_named
 from orchestrator.data.tables import Table, plain, read_sheet
 from orchestrator.errors import InputError, suggest
 from orchestrator.storage import Location
 from orchestrator.sweep.schema import Source
-from orchestrator.text import decode_text
 
 # For each role, the usual names; those in a later group count only if no earlier one is there.
 USUAL_NAMES = {
@@ -18,6 +17,7 @@ USUAL_NAMES = {
         "path filepath imagepath",
         "image file filename imagefile imagename imageindex xrayimagename img",
         "imageid id",
+        "dicomid",
     ),
     "label": ("label labels class finding findings findinglabels diagnosis", "category target"),
     "patient": ("patient patientid subject subjectid", "patientno patientnumber pid caseid mrn"),
@@ -25,7 +25,6 @@ USUAL_NAMES = {
 }
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 PRESENT, ABSENT, UNCERTAIN = {"1", "true", "yes"}, MISSING | {"0", "false", "no"}, {"-1"}
-_COVIDX_LINE = re.compile(rf"(.+?)\s+(\S+\.(?:{'|'.join(EXTENSIONS)}))\s+(\S+)\s*(.*)", re.I)
 
 
 def _value(cell: str) -> str | None:
@@ -37,27 +36,20 @@ def _number(cell: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
 
 
-def _read_covidx(file: Location) -> Table | None:
-    """Lines of patient, file, label and perhaps source, with no header."""
-    if not file.name.casefold().endswith(".txt"):
-        return None
-    table = Table(["patient", "image", "label", "source"], [], [])
-    for number, line in enumerate(decode_text(file.read(), file).splitlines(), 1):
-        if match := _COVIDX_LINE.fullmatch(line.strip()):
-            table.rows.append(list(match.groups()))
-            table.lines.append(number)
-        elif line.strip():
-            raise InputError(
-                f"{file}, line {number}, is not 'patient file label'. Mend it, or add a header."
-            )
-    return table
+def _labels_in(cell: str) -> list[str]:
+    """Bars divide labels, and so do the commas of a list such as ['mass', ' edema']."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return cell.split("|")
+    return [
+        "".join(forms) for forms in re.findall(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""", cell[1:-1])
+    ]
 
 
 def _names(role: str, chosen: Sequence[str | None]) -> set[str]:
     return set(map(plain, filter(None, chosen))) or set(" ".join(USUAL_NAMES[role]).split())
 
 
-def _find_table(file: Location, source: Source) -> Table | None:
+def find_table(file: Location, source: Source) -> Table | None:
     images, labels = _names("image", [source.columns.image]), _names("label", source.columns.label)
     least = 1 if source.label or source.label_pattern else 2
 
@@ -68,19 +60,15 @@ def _find_table(file: Location, source: Source) -> Table | None:
         return names_images(cells) and not labels.isdisjoint(map(plain, cells))
 
     # A title can hold a word such as 'file' too.
-    return (
-        read_sheet(file, names_labels_too) or read_sheet(file, names_images) or _read_covidx(file)
-    )
+    return read_sheet(file, names_labels_too) or read_sheet(file, names_images) or read_covidx(file)
 
 
-def usual_roles(file: Location, source: Source) -> set[str]:
-    """What a table has columns for, if it names images at all."""
-    header = set(map(plain, table.header)) if (table := _find_table(file, source)) else set()
-    return {role for role in USUAL_NAMES if header & _names(role, ())}
+def usual_roles(header: Sequence[str]) -> set[str]:
+    return {role for role in USUAL_NAMES if _names(role, ()) & set(map(plain, header))}
 
 
 def _read(file: Location, source: Source) -> Table:
-    table, named = _find_table(file, source), source.columns.image
+    table, named = find_table(file, source), source.columns.image
     if table is None:
         raise InputError(
             f"{file} has no header with a column '{named or 'image'}' and a label column. "
@@ -162,7 +150,10 @@ class _Rows:
     def fill(self, record: Record, row: Sequence[str], where: str) -> None:
         """Rows that name one image add up, as when there is one for each marked lesion."""
         if len(self.labels) == 1:
-            parts = (_number(part.strip()) for part in row[self.labels[0]].split("|"))
+            parts = (_number(part.strip()) for part in _labels_in(row[self.labels[0]]))
+            record.cell = True
+            if row[self.labels[0]].startswith("["):
+                record.notes += ("A list in brackets is read as the labels that it holds.",)
             record.labels.update(p for p in parts if _value(p) or (p == "-" and self.signs))
         else:
             for index in self.labels:
@@ -182,8 +173,11 @@ class _Rows:
 
 
 def read_manifest(file: Location, root: Location, source: Source) -> list[Record]:
-    table = _read(file, source)
-    meaning, locator = _Rows(table, source), Locator(root)
+    return read_rows(file, _read(file, source), Locator(root), source)
+
+
+def read_rows(file: Location, table: Table, locator: Locator, source: Source) -> list[Record]:
+    meaning = _Rows(table, source)
     assert meaning.image is not None
     records: dict[str, Record] = {}
     left_out, used = [], set()
@@ -194,5 +188,6 @@ def read_manifest(file: Location, root: Location, source: Source) -> list[Record
         else:
             used.add(cell)
             found = locator.find(cell)
+            found.notes = table.notes
             meaning.fill(records.setdefault(found.image, found), row, f"{file}, row {line}")
     return [*records.values(), *(one for one in left_out if one.image not in used)]

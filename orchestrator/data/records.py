@@ -32,3 +32,5 @@ class Record:
     split: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
     excluded: str | None = None
+    cell: bool = False  # whether its labels come from a table
+    notes: tuple[str, ...] = ()  # sentences on how it was read, where that may surprise

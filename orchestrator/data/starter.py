@@ -22,13 +22,15 @@ def write_starter(data: str | os.PathLike[str], preset: str, file: Path) -> Path
     if file.exists():
         raise InputError(f"{file} exists already. Give --out another name.")
     sweep = load_sweep(presets()[preset], data)
-    images = list_images(sweep.data, sweep.base).images
+    listing = list_images(sweep.data, sweep.base)
+    images = listing.images
     check_classes(counts := images.label.value_counts().sort_index().to_dict())
     path = str(data) if "://" in str(data) else os.path.relpath(sweep.data.path or "", file.parent)
     lines = [
         "data:",
         f"  path: {_quoted(path)}  # relative to this file",
         *(f"  # {_quoted(label)}: {count(number, 'image')}" for label, number in counts.items()),
+        *(f"  # {' '.join(note.split())}" for note in (*listing.notes, *listing.merged)),
         "  # To select or merge labels: classes: "
         f"{{name: [{_quoted(next(iter(counts)))}, ...], ...}}",
         f"  focus: {_quoted(choose_focus(counts, None))}  # the class that c weighs",

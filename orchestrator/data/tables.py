@@ -1,10 +1,12 @@
 """Reads a table as people save it: CSV, TSV, Excel or Parquet, with its header wherever it is."""
 
 import csv
+import gzip
 import io
 import itertools
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,10 +16,21 @@ from orchestrator.errors import InputError
 from orchestrator.storage import Location
 from orchestrator.text import decode_text
 
-TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".csv.gz")
+OFFICE_CONTAINER = b"\xd0\xcf\x11\xe0"  # holds an encrypted workbook, or an old one
 HEADER_WITHIN_ROWS = 50
 MAX_TABLE_BYTES = 2_000_000_000
 END = "\uffff"  # follows the last line, and so lands in a cell if a quote is still open
+DAMAGE = (
+    csv.Error,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    OSError,
+    SyntaxError,
+    ValueError,
+)
 
 Rows = Iterable[list[str]]
 
@@ -26,6 +39,7 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
+    notes: tuple[str, ...] = ()
 
 
 def plain(name: str) -> str:
@@ -41,22 +55,34 @@ def _cells(frame: pd.DataFrame) -> list[list[str]]:
     return frame.astype(object).where(frame.notna(), "").map(_text).to_numpy().tolist()
 
 
+def _check_size(file: Location, size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise InputError(f"{file} is over {MAX_TABLE_BYTES // 10**9} GB, too large for a table.")
+
+
 def _readings(file: Location) -> Iterator[Rows]:
     """Each way in which the file may hold rows: one for each sheet, or for each delimiter."""
-    entry = file.entry()
-    if entry and entry.size > MAX_TABLE_BYTES:
-        raise InputError(f"{file} is over {MAX_TABLE_BYTES // 10**9} GB, too large for a table.")
+    if entry := file.entry():
+        _check_size(file, entry.size)
     content, name = file.read(), file.name.casefold()
     if name.endswith(".parquet"):
         frame = pd.read_parquet(io.BytesIO(content), dtype_backend="pyarrow")
         frame = frame.reset_index() if any(frame.index.names) else frame
         yield [list(map(str, frame.columns)), *_cells(frame)]
     elif name.endswith(".xlsx"):
+        if content.startswith(OFFICE_CONTAINER):
+            raise InputError(
+                f"{file} is protected by a password, or is in the old .xls format. "
+                "Save it as .xlsx without a password, or as CSV."
+            )
         sheets = pd.read_excel(
-            io.BytesIO(content), None, header=None, dtype=object, na_filter=False
+            io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
         )
         yield from map(_cells, sheets.values())
     else:
+        if name.endswith(".gz"):
+            content = gzip.open(io.BytesIO(content)).read(MAX_TABLE_BYTES + 1)  # noqa: SIM115
+            _check_size(file, len(content))
         text = decode_text(content, file)
         for delimiter in ",;\t|":
             lines = itertools.chain(io.StringIO(text, newline=None), [END])
@@ -104,7 +130,7 @@ def read_sheet(file: Location, is_header: Callable[[list[str]], bool]) -> Table 
                     break
             if found and not file.name.casefold().endswith(".xlsx"):
                 break
-    except (csv.Error, zipfile.BadZipFile, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(f"{file} cannot be read as a table ({error}). Save it again.") from None
     if found[1:]:
         raise InputError(

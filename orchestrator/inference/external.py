@@ -11,6 +11,7 @@ from orchestrator.data.classes import UNWANTED
 from orchestrator.data.dataset import all_exclusions, find_copies, group, identify
 from orchestrator.data.listing import COLUMN, Listing, list_images
 from orchestrator.data.manifest import is_pattern
+from orchestrator.data.notices import reading_notices
 from orchestrator.data.patients import extract, person
 from orchestrator.errors import InputError, bullets, suggest
 from orchestrator.inference.model import Model
@@ -68,9 +69,7 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
     )
     _match_classes(listing, classes, unknown)
     place = Location.of(path)
-    if place.name.casefold().startswith(("manifest.", "metadata.")):
-        place = place.parent
-    name = name or (place.name if place.is_folder() else place.name.rpartition(".")[0])
+    name = name or (place if place.is_folder() else place.parent).name
     if name in RESERVED:
         raise InputError(f"An external set cannot be called '{name}'. Give it a --name.")
     return ExternalSet(name, listing, data)
@@ -104,11 +103,11 @@ def evaluate_set(
     name, listing, data = wanted
     store, files = ledger.store, listing.images.file.tolist()
     scored = {one: Model.from_study(ledger, one).score(files) for one in config_ids}
-    images = identify(listing, scored[config_ids[0]][1], data)
+    images = identify(listing, facts := scored[config_ids[0]][1], data)
     group(images)
     _mark_overlap(store, images, observer)
     exclusions = all_exclusions(listing, images)
-    for sentence in left_out(Counter(exclusions.reason)):
+    for sentence in (*left_out(Counter(exclusions.reason)), *reading_notices(listing, facts)):
         observer.notice(sentence)
     kept = ["image", "patient", "label", "group", "digest", "picture_in_study", "patient_in_study"]
     kept += [column for column in images if column.startswith(COLUMN)]
@@ -123,7 +122,10 @@ def evaluate_set(
     if (file := folder / "predictions.parquet").exists():
         earlier, identity = read_table(file).to_pandas(), ["image", "label", "digest"]
         if not np.array_equal(earlier[identity].drop_duplicates(), tables[0][identity]):
-            raise InputError(f"The study has another external set named '{name}'. Use --name.")
+            raise InputError(
+                f"The study has another external set named '{name}', or this one as release 0.1.0 "
+                "read it, with other labels or pixels. Use --name."
+            )
         tables.append(earlier[~earlier.config_id.isin(config_ids)])
     write_table(folder / "exclusions.parquet", exclusions)
     write_table(file, pd.concat(tables, ignore_index=True))

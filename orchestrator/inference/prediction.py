@@ -9,6 +9,7 @@ import pandas as pd
 
 from orchestrator.data.dataset import refuse_unreadable
 from orchestrator.data.folders import find_files
+from orchestrator.data.notices import blank_films
 from orchestrator.errors import InputError
 from orchestrator.inference.model import Model
 from orchestrator.progress import Observer
@@ -45,9 +46,11 @@ def verdict_table(model: Model, names: Sequence[str], scores: np.ndarray) -> pd.
     return table.join(pd.DataFrame(scores, columns=probability_columns(model.classes)))
 
 
-def predict_files(model: Model, files: pd.Series) -> pd.DataFrame:
+def predict_files(model: Model, files: pd.Series, observer: Observer) -> pd.DataFrame:
     scores, facts = model.score(files.tolist())
     refuse_unreadable(pd.Series(files.index), facts.problem, REMOVE_THEM)
+    for sentence in blank_films(files.index, facts):
+        observer.notice(sentence)
     return verdict_table(model, files.index.tolist(), scores)
 
 

@@ -80,7 +80,7 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         backbones = Backbones(store := Store.open_or_create(scratch))
         with_files = (c for c in sweep.known_configurations if isinstance(c.last.pretrained, str))
         loaded = ensure_backbones(backbones, [*shapes, *with_files], sweep.base, 0)
-        ingest(
+        notices = ingest(
             store,
             sweep,
             listing,
@@ -109,7 +109,7 @@ def check(sweep: Sweep, listing: Listing) -> Check:
     images = dataset.images
     return Check(
         audit=dataset.info["audit"],
-        alarms=alarms(dataset.info["audit"]),
+        alarms=[*notices, *alarms(dataset.info["audit"])],
         focus=dataset.info["focus"],
         folds=pd.crosstab(images.label, images.fold).rename(
             columns=lambda f: PLACES.get(f, f"fold {f}")

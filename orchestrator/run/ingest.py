@@ -5,10 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from orchestrator.data import earlier
 from orchestrator.data.audit import audit
 from orchestrator.data.changes import changes
 from orchestrator.data.dataset import build_dataset
-from orchestrator.data.listing import COLUMN, Listing
+from orchestrator.data.listing import COLUMN, READER, Listing
+from orchestrator.data.notices import reading_notices
 from orchestrator.errors import InputError, bullets
 from orchestrator.study.cache import pixel_shards, shard_ranges
 from orchestrator.study.store import Store, read_table
@@ -36,8 +38,13 @@ def _jobs(
     return jobs
 
 
-def ingest(store: Store, sweep: Sweep, listing: Listing, sizes: set[int], run: RunJobs) -> None:
-    """One pass reads the facts and caches grey pixels. Only a set in colour is read again."""
+def ingest(
+    store: Store, sweep: Sweep, listing: Listing, sizes: set[int], run: RunJobs
+) -> list[str]:
+    """One pass reads the facts and caches grey pixels. Only a set in colour is read again.
+
+    Returns what the user should hear about the reading.
+    """
     files, folder = listing.images.file.tolist(), store.cache / f"facts/{listing.key}"
     for name in (store.cache / "pixels").files():  # left by a start on data that has since changed
         if not name.startswith(listing.key):
@@ -55,6 +62,7 @@ def ingest(store: Store, sweep: Sweep, listing: Listing, sizes: set[int], run: R
     facts = pd.concat([read_table(folder / name).to_pandas() for name in names], ignore_index=True)
     try:
         dataset = build_dataset(listing, facts, sweep.data, sweep.validation)
+        dataset.images["reader"] = READER
         dataset.info["audit"] = audit(dataset, facts)
         store.write_dataset(dataset)
     except InputError:
@@ -62,11 +70,14 @@ def ingest(store: Store, sweep: Sweep, listing: Listing, sizes: set[int], run: R
         (store.cache / "pixels").delete()
         raise
     folder.delete()
+    return reading_notices(listing, facts)
 
 
 def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
     """Refuses other data, and takes over what may change: files' dates and a manifest's notes."""
     stored = store.read_dataset()
+    earlier.list_as_then(store.root, stored, listing, sweep.data.focus)
+    earlier.refuse_misread(store.root, stored.images, listing)
     if changed := list(changes(stored, listing, sweep.data, sweep.validation)):
         raise InputError(
             f"{store.root} was made on other data or folds. Undo these changes, or give --out "
@@ -74,6 +85,8 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
         )
     notes = [name for name in listing.images if name.startswith(COLUMN)]
     fresh = listing.images[["bytes", "modified", *notes]]
+    if len(earlier.doubtful(stored.images)):
+        fresh = fresh.assign(reader=1)  # so that they are decoded only this once
     if not fresh.equals(stored.images.reindex(columns=fresh.columns)):
         stored.images[list(fresh)] = fresh
         store.write_dataset(stored)
@@ -84,8 +97,9 @@ def ensure_pixels(
 ) -> None:
     if not any(pixel_shards(store, store.info, size).missing() for size in sizes):
         return
+    earlier.list_as_then(store.root, stored := store.read_dataset(), listing())
+    earlier.refuse_misread(store.root, images := stored.images, listing())
     jobs = _jobs(store, store.info, listing(), sizes, set())
-    images = store.read_dataset().images
     pairs = zip(images.digest, images.excluded.isna(), strict=True)
     digests, ranges = (
         [digest if used else None for digest, used in pairs],

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestrator.data.listing import Listing
+from orchestrator.data import earlier
+from orchestrator.data.listing import Listing, list_images
 from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, suggest
 from orchestrator.progress import Observer
 from orchestrator.run.runner import Runner
@@ -12,6 +13,7 @@ from orchestrator.study.ledger import Ledger
 from orchestrator.study.runs import clear_stop
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.schema import Sweep
 from orchestrator.text import count
 
 
@@ -56,6 +58,20 @@ def _lacking(ledger: Ledger, chosen: Sequence[str], observer: Observer) -> list[
     return [one for one in configurations if not all(ledger.with_weights(one.id, f) for f in folds)]
 
 
+def _refuse_misread(store: Store, sweep: Sweep, observer: Observer) -> None:
+    """Weights that learned from misread pixels must not meet rightly read ones."""
+    if len(earlier.doubtful(images := store.read_dataset().images)):
+        try:
+            listing = list_images(sweep.data, sweep.base)
+        except InputError as error:
+            observer.notice(
+                "Release 0.1.0 made this study, and decoded some files of over 8 bits wrongly. "
+                f"Whether it learned from any cannot be checked: {error}"
+            )
+        else:
+            earlier.refuse_misread(store.root, images, listing)
+
+
 def with_weights(
     store: Store, named: Sequence[str], observer: Observer, *, finalists: bool = False
 ) -> tuple[Ledger, list[str]]:
@@ -63,6 +79,7 @@ def with_weights(
     sweep = store.read_sweep()
     ledger = Ledger(store, sweep.search.metric)
     chosen = _choose(ledger, named, finalists)
+    _refuse_misread(store, sweep, observer)
     if lacking := _lacking(ledger, chosen, observer):
         observer.notice(
             f"Training {count(len(lacking), 'configuration')} again, for weights that were "

@@ -60,9 +60,9 @@ class Runner:
         self._ensure_backbones(known)
         ranged = any(axis.path[-1] == "image_size" for axis in sweep.space.ranges)
         sizes = set() if ranged else {phase.image_size for one in known for phase in one.phases}
-        ingest.ingest(store, sweep, self.listing(), sizes, self.engine.decode)
+        notices = ingest.ingest(store, sweep, self.listing(), sizes, self.engine.decode)
         found = store.info["audit"]
-        for sentence in (*left_out(found["exclusions"]), *alarms(found)):
+        for sentence in (*left_out(found["exclusions"]), *notices, *alarms(found)):
             self.observer.notice(sentence)
 
     def _admit_sweep(self) -> None:

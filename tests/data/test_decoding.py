@@ -1,8 +1,10 @@
 import io
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
+import tifffile
 from PIL import Image
 from pydicom.uid import ExplicitVRLittleEndian, RLELossless
 
@@ -37,10 +39,10 @@ def dicom(values, bits, photometric="MONOCHROME2", syntax=None, **tags):
     return content.getvalue()
 
 
-def turned():
+def turned(film=FILM):
     exif = Image.Exif()
     exif[0x0112] = 6
-    return saved(np.rot90(FILM).copy(), exif=exif)
+    return saved(np.rot90(film).copy(), exif=exif)
 
 
 def palette():
@@ -49,7 +51,54 @@ def palette():
     return saved(image)
 
 
+def tiff(values, photometric, **options):
+    tifffile.imwrite(content := io.BytesIO(), values, photometric=photometric, **options)
+    return content.getvalue()
+
+
+def with_table(entries, bits, tag="VOILUTSequence", form="<u2"):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [len(entries), 100, bits])
+    table.add_new("LUTData", "OW", np.rint(entries).astype(form).tobytes())
+    return dicom(TWELVE + 100, 16, **{tag: [table]})
+
+
+RAMP, WIDE = np.linspace(0, 1, 4096), FILM * np.uint16(257)
+OPAQUE = np.full_like(TWELVE, 65_535)
 FORMS = {
+    "white is zero 8": lambda: tiff(~FILM, "miniswhite"),
+    "white is zero 16": lambda: tiff(~WIDE, "miniswhite"),
+    "white is zero, big-endian": lambda: tiff(~WIDE, "miniswhite", byteorder=">"),
+    "white is zero 12": lambda: tiff(4095 - TWELVE, "miniswhite", compression="lzw"),
+    "white is zero 12 of 16": lambda: tiff(~TWELVE, "miniswhite"),
+    "white is zero float": lambda: tiff(1 - FILM / np.float32(255), "miniswhite"),
+    "tiff rgb 12": lambda: tiff(np.dstack([TWELVE] * 3), "rgb"),
+    "tiff planes 12": lambda: tiff(np.stack([TWELVE] * 3), "rgb", planarconfig="separate"),
+    "tiff alpha 12": lambda: tiff(np.dstack([TWELVE, OPAQUE]), "minisblack", extrasamples=[2]),
+    "tiff turned 12": lambda: tiff(np.rot90(TWELVE), "minisblack", extratags=[(274, 3, 1, 6)]),
+    "png turned 12": lambda: turned(TWELVE),
+    "png rgb 12": lambda: imagecodecs.png_encode(np.dstack([TWELVE] * 3)),
+    "png rgb 16": lambda: imagecodecs.png_encode(np.dstack([FILM * np.uint16(256)] * 3)),
+    "png alpha 12": lambda: imagecodecs.png_encode(np.dstack([TWELVE, OPAQUE])),
+    "png rgba 12": lambda: imagecodecs.png_encode(np.dstack([TWELVE] * 3 + [OPAQUE >> 4])),
+    "jpeg 2000 rgb 12": lambda: imagecodecs.jpeg2k_encode(np.dstack([TWELVE] * 3), level=0),
+    "exact window": lambda: dicom(
+        TWELVE,
+        12,
+        RescaleSlope="0.0002442002442",
+        RescaleIntercept=0,
+        WindowCenter=0.5,
+        WindowWidth=1,
+        VOILUTFunction="LINEAR_EXACT",
+    ),
+    "signed window": lambda: dicom(
+        FILM.astype("i2") - 128, 12, WindowCenter=[0, 9], WindowWidth=[256, 9]
+    ),
+    "table 8": lambda: with_table(RAMP * 255, 8),
+    "table 8, packed": lambda: with_table(RAMP * 255, 8, form="u1"),
+    "table 12 said to be 16": lambda: with_table(RAMP * 4095, 16),
+    "table 15": lambda: with_table(RAMP * 32_767, 15),
+    "modality table 12": lambda: with_table(RAMP * 4095, 12, "ModalityLUTSequence"),
     "png": lambda: saved(FILM),
     "bmp": lambda: saved(FILM, "BMP"),
     "tiff": lambda: saved(FILM, "TIFF", compression="tiff_lzw"),
@@ -87,6 +136,47 @@ def test_every_lossless_form_gives_the_same_pixels(form):
     assert np.array_equal(decode(FORMS[form]()).image, FILM)
 
 
+def framed(values, value, width=9):
+    return np.pad(values, width, constant_values=value)
+
+
+@pytest.mark.parametrize(
+    ("content", "frame"),
+    [
+        (lambda: saved(framed(TWELVE, 65_535)), 255),
+        (lambda: dicom(framed(TWELVE, 65_535), 16), 255),
+        (lambda: dicom(framed(TWELVE.astype("i2"), -32_768), 16), 0),
+        (lambda: saved(framed(TWELVE, 5_000), transparency=5_000), 0),
+        (lambda: saved(framed(WIDE, 60_000), transparency=60_000), 0),
+        (lambda: padded(TWELVE, 5_000, "US"), 0),
+        (lambda: padded(4095 - TWELVE, 5_000, "US", "MONOCHROME1"), 0),
+        (lambda: padded(TWELVE.astype("i2"), -2_000, "SS"), 0),
+    ],
+)
+def test_a_frame_of_padding_leaves_the_film_as_it_is(content, frame):
+    assert np.array_equal(decode(content()).image, framed(FILM, frame))
+
+
+def padded(values, value, kind, photometric="MONOCHROME2"):
+    file = pydicom.dcmread(io.BytesIO(dicom(framed(values, value), 16, photometric)))
+    file.add_new("PixelPaddingValue", kind, value)
+    file.save_as(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("marker", [[65_535], [4_200], range(10_000, 65_535, 3_000)])
+def test_a_marker_does_not_darken_the_film(marker):
+    marked, wanted = TWELVE.copy(), FILM.copy()
+    marked[0, : len(marker)], wanted[0, : len(marker)] = marker, 255
+    assert np.array_equal(decode(saved(marked)).image, wanted)
+
+
+def test_a_bright_tail_is_not_taken_for_a_marker():
+    film = np.random.default_rng(0).normal(11_000, 2_200, (200, 200)).clip(0).astype("u2")
+    assert 0.002 < (film > 16_383).mean() < 0.02
+    assert np.array_equal(decode(saved(film)).image, np.rint(film / 257))
+
+
 def test_a_dark_film_is_not_brightened():
     dark = FILM // 5
     for content in (
@@ -109,6 +199,9 @@ def test_colour_and_the_dicom_patient_survive():
         (lambda: b"<html>", "not an image"),
         (lambda: saved(FILM, "JPEG")[:-300], "truncated"),
         (lambda: saved(Image.new("1", (10_000, 10_000))), "million pixels"),
+        (lambda: FORMS["png rgb 12"]()[:-300], "."),
+        (lambda: FORMS["tiff rgb 12"]()[:-300], "."),
+        (lambda: b"II*\x00 and no more", "."),
         (lambda: dicom(np.stack([FILM, FILM]), 8), "frames"),
     ],
 )
