@@ -1,15 +1,18 @@
 """Looks for what undoes X-ray studies: unknown patients, copies, and classes that show anyway."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.data.classes import label_codes
-from orchestrator.data.dataset import Dataset, thumbnails
-from orchestrator.data.folds import TRAIN_ONLY
+from orchestrator.data.dataset import Dataset, group, patient_ids, thumbnails
+from orchestrator.data.duplicates import connect
+from orchestrator.data.folds import EXCLUDED, TRAIN_ONLY
 from orchestrator.data.listing import COLUMN
+from orchestrator.data.patients import ALSO, lettered
 from orchestrator.data.tables import plain
 from orchestrator.stats.metrics import Scores
 from orchestrator.text import count, listed
@@ -68,6 +71,33 @@ def copies(images: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _joined(images: pd.DataFrame) -> dict[str, int]:
+    """What belongs together, and how many scored images the folds part from their group."""
+    sets = copies(images).drop_duplicates("copy_of")
+    used = images[images.fold != EXCLUDED]
+    parted = used.groupby("group").fold.transform("nunique") > 1
+    return {
+        "exact_copies": int(sets.exact.sum()),
+        "near_copies": int((~sets.exact).sum()),
+        "conflicting_copies": int(sets.labels_conflict.sum()),
+        "lettered_patients": lettered(patient_ids(images)),
+        "files_with_two_ids": sum(ALSO in one for one in images.patient.dropna()),
+        "leaked": int((parted & (used.fold != TRAIN_ONLY)).sum()),
+    }
+
+
+def audit_again(dataset: Dataset, sketches: np.ndarray | None) -> Dataset:
+    """With the copies and leaks that today's rules find. Groups and folds stay as they are."""
+    stored, info = dataset.images, dataset.info
+    group(today := stored.copy(), sketches, pooled=info["validation"]["test"] != "given")
+    for column in ("copy_of", "group"):
+        today[column] = connect(len(today), [*enumerate(today[column]), *enumerate(stored[column])])
+    found = info["audit"] | _joined(today) | {"edited_copies_unknown": sketches is None}
+    return Dataset(
+        stored.assign(copy_of=today.copy_of), dataset.exclusions, info | {"audit": found}
+    )
+
+
 def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
     """Counts and scores only, so that it can be shown without naming anyone."""
     images, classes = dataset.images, dataset.info["classes"]
@@ -84,30 +114,49 @@ def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
             }
         )
     used = images[images.excluded.isna()]
-    sets = copies(images).drop_duplicates("copy_of")
     return {
         "classes": [
             {
                 "label": label,
                 "images": len(part),
-                "patients": part.patient.nunique(),
+                "patients": patient_ids(part).nunique(),
                 "without_patient": float(part.patient.isna().mean()),
             }
             for label, part in used.groupby("label")
         ],
-        "patients": used.patient.nunique(),
+        "patients": patient_ids(used).nunique(),
         "crossing_given_split": int((images.groupby("group").given_split.nunique() > 1).sum()),
-        "exact_copies": int(sets.exact.sum()),
-        "near_copies": int((~sets.exact).sum()),
-        "conflicting_copies": int(sets.labels_conflict.sum()),
+        **_joined(images),
         "exclusions": dataset.exclusions.reason.str.split(":").str[0].value_counts().to_dict(),
         "shortcuts": shortcuts,
     }
 
 
+def grouping_notes(found: dict[str, Any]) -> Iterator[str]:
+    """An audit from an earlier release lacks these counts."""
+    if leaked := found.get("leaked"):
+        yield (
+            f"This study's folds leak: for {count(leaked, 'scored image')}, a copy or a film of "
+            "the same patient is in another fold, so the scores may be too high. An earlier "
+            "release made the folds. Run the sweep into a new folder for ones that do not leak."
+        )
+    elif number := found.get("lettered_patients"):
+        yield (
+            "Ids that differ only in a last letter, as 39a and 39b do, count as one person and "
+            f"stay in one fold: {count(number, 'patient')}."
+        )
+    if number := found.get("files_with_two_ids"):
+        yield f"Patient ids that share a file stay in one fold: {count(number, 'such file')}."
+    if found.get("edited_copies_unknown"):
+        yield (
+            "An earlier release made this study's folds, and did not look for cropped, turned or "
+            "retouched copies. Resume the study where it can read its images, and it will."
+        )
+
+
 def alarms(found: dict[str, Any]) -> list[str]:
     """The audit's findings that put results in doubt, in plain sentences."""
-    sentences = []
+    sentences = list(grouping_notes(found))
     for index, entry in enumerate(found["classes"]):
         clues = [
             f"{shortcut['sees']} (AUC {shortcut['class_auc'][index]:.3f})"

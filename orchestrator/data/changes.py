@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from orchestrator.data.classes import is_healthy
 from orchestrator.data.dataset import Dataset, check_listing
 from orchestrator.data.decode import UnreadableImageError
 from orchestrator.data.listing import Listing
@@ -22,12 +23,19 @@ def _same_picture(file: str, stored: pd.Series) -> bool:
         return unreadable
 
 
+def _former_default(stored: Dataset) -> bool:
+    """Release 0.1 made even a healthy class the focus if it was rarest. Its studies keep it."""
+    counts, focus = stored.images.label.value_counts(), stored.info["focus"]
+    return is_healthy(focus, stored.info["classes"]) and bool(counts[focus] == counts.min())
+
+
 def changes(stored: Dataset, listing: Listing, data: Data, validation: Validation) -> Iterator[str]:
     for key, value in validation.model_dump().items():
         before = stored.info["validation"][key]
         if value != before and (key != "share" or validation.folds == 1):
             yield f"validation.{key} was {before} and is now {value}"
-    if (focus := check_listing(listing, data, validation)) != stored.info["focus"]:
+    focus = check_listing(listing, data, validation)
+    if focus != stored.info["focus"] and not (data.focus is None and _former_default(stored)):
         yield f"the focus class was {stored.info['focus']} and is now {focus}"
     old, new = stored.images.set_index("image"), listing.images.set_index("image")
     yield from (f"{name} is new" for name in new.index.difference(old.index))

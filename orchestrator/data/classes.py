@@ -1,5 +1,6 @@
 """Turns the labels that were found into the classes that are wanted."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -12,6 +13,12 @@ from orchestrator.errors import InputError, bullets, suggest
 
 MAX_CLASSES = 50
 UNWANTED = "label not in data.classes"
+# Matched against a name's words, in lower case.
+HEALTHY = re.compile(
+    r"^(no|non|not|without)\b(?! (normal|healthy))|^(no|non)(covid|finding|pneumonia|tb)"
+    r"|(?<!not )(?<!non )(?<!ab )(?<!gram )\b(normals?|healthy|controls?|neg|negatives?)\b"
+    r"|^(false|none|absent|clear|unremarkable)$"
+)
 
 Selection = Mapping[str, Sequence[str]]
 
@@ -88,8 +95,15 @@ def check_classes(counts: Mapping[str, int]) -> None:
         )
 
 
+def is_healthy(name: str, classes: Collection[str]) -> bool:
+    """Whether a class stands for the absence of a finding."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    signs = (name, set(classes)) in (("0", {"0", "1"}), ("-", {"-", "+"}))
+    return signs or bool(HEALTHY.search(" ".join(words)))
+
+
 def choose_focus(counts: Mapping[str, int], wanted: str | None) -> str:
-    """The class that c weighs: the one named, else the COVID class, else the rarest."""
+    """The class that c weighs: the one named, else the COVID class, else the rarest finding."""
     rarest_first = sorted(counts, key=lambda name: (counts[name], name))
     if wanted is not None:
         for name in rarest_first:
@@ -100,4 +114,4 @@ def choose_focus(counts: Mapping[str, int], wanted: str | None) -> str:
         before, covid, after = name.casefold().partition("covid")
         if covid and not before.startswith("no") and "neg" not in after:
             return name
-    return rarest_first[0]
+    return min(rarest_first, key=lambda name: is_healthy(name, counts))

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.classes import check_classes, choose_focus, label_codes
-from orchestrator.data.duplicates import connect, copy_pairs, equal_pairs, signatures
+from orchestrator.data.duplicates import connect, equal_pairs, join_copies
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY, check_patients, split_groups
+from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, Listing
-from orchestrator.data.patients import PLACEHOLDER, person
+from orchestrator.data.patients import ALSO, PLACEHOLDER, persons
 from orchestrator.data.records import SPLITS
 from orchestrator.data.scan import THUMBNAIL
+from orchestrator.data.signatures import signature, signature_pairs
 from orchestrator.errors import InputError, bullets
 from orchestrator.sweep.schema import Data, Validation
 from orchestrator.text import count
@@ -64,7 +66,7 @@ def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
     stated = images.named_patient.mask(images.pop("patient_guessed"))
     images["patient"] = stated.fillna(header).fillna(images.named_patient)
     images["excluded"] = ("unreadable: " + facts.problem.astype(str)).where(facts.problem.notna())
-    images["signature"] = [row.tobytes() for row in signatures(thumbnails(facts))]
+    images["signature"] = facts.thumbnail.map(signature)
     return images
 
 
@@ -74,20 +76,40 @@ def all_exclusions(listing: Listing, images: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(both, ignore_index=True)
 
 
-def find_copies(images: pd.DataFrame) -> np.ndarray:
+def find_copies(images: pd.DataFrame, sketches: np.ndarray | None) -> np.ndarray:
     """For each image, the first row that shows the same picture."""
-    signature = np.frombuffer(b"".join(images.signature), np.int8).reshape(len(images), -1)
-    identical = equal_pairs(images.digest.where(images.excluded.isna()))
-    return connect(len(images), [*identical, *copy_pairs(signature, images.patient.tolist())])
+    readable = ~images.excluded.astype(str).str.startswith("unreadable", na=False)
+    first = connect(len(images), equal_pairs(images.digest.where(readable)))
+    if sketches is None:
+        pairs = signature_pairs(images, first)
+    else:
+        rows = np.unique(first)
+        pairs = np.column_stack([rows, rows[join_copies(sketches[rows])]])
+    return connect(len(images), [*enumerate(first), *pairs])
 
 
-def group(images: pd.DataFrame, *, pooled: bool = True) -> None:
-    """Where splits are `pooled`, an id that counts within one split is taken as one patient."""
-    people = images.patient.map(person, na_action="ignore").astype(str)
+def patient_ids(images: pd.DataFrame) -> pd.Series:
+    """Indexed by row, with an entry for each id that the row is listed under."""
+    return images.patient.reset_index(drop=True).dropna().astype(str).str.split(ALSO).explode()
+
+
+def find_patients(images: pd.DataFrame, *, pooled: bool = True) -> np.ndarray:
+    """For each image, its patient's first row.
+
+    Where splits are `pooled`, an id that counts within one split is taken as one patient.
+    """
+    ids = patient_ids(images)
+    people = ids.map(persons(ids)).astype(str)
     if pooled:
         people = people.str.replace(f"^({'|'.join(SPLITS)})/", "", regex=True)
-    images["copy_of"] = find_copies(images)
-    images["group"] = connect(len(images), [*equal_pairs(people), *enumerate(images.copy_of)])
+    rows = ids.index.to_numpy()
+    return connect(len(images), ((rows[one], rows[other]) for one, other in equal_pairs(people)))
+
+
+def group(images: pd.DataFrame, sketches: np.ndarray | None, *, pooled: bool = True) -> None:
+    images["copy_of"] = find_copies(images, sketches)
+    patients = find_patients(images, pooled=pooled)
+    images["group"] = connect(len(images), [*enumerate(patients), *enumerate(images.copy_of)])
 
 
 def _validation_is_given(images: pd.DataFrame, validation: Validation) -> bool:
@@ -108,6 +130,20 @@ def _hold_out_given(images: pd.DataFrame, places: np.ndarray, split: str, place:
     images.loc[crossing, "excluded"] = CROSSES_SPLIT
 
 
+def _refuse_copies(images: pd.DataFrame, needed: int) -> None:
+    """Where copies are what leaves a class short of patients, asking for more would mislead."""
+    for label, part in images.assign(person=find_patients(images)).groupby("label"):
+        if (left := part.group.nunique()) < needed <= part.person.nunique():
+            sets = images[images.group.isin(part.group)].groupby("copy_of").image
+            examples = (" = ".join(names[:2]) for _, names in sets if len(names) > 1)
+            if listed := bullets(examples, 3):
+                raise InputError(
+                    f"Class '{label}' has {count(len(part), 'image')}, but copies of a picture "
+                    f"stay in one fold. That leaves {count(left, 'group')} to share out, and these "
+                    f"folds need {needed}. Replace the copies with other films.{listed}"
+                )
+
+
 def _places(images: pd.DataFrame, classes: list[str], validation: Validation) -> np.ndarray:
     labels = label_codes(images.label, classes)
     groups = images.group.to_numpy()
@@ -115,6 +151,7 @@ def _places(images: pd.DataFrame, classes: list[str], validation: Validation) ->
 
     def share_out(shares: list[float], among: list[int], stream: int) -> None:
         rows = np.flatnonzero(places == TRAIN_ONLY)
+        _refuse_copies(images.iloc[rows], len(shares))
         check_patients(classes, labels[rows], groups[rows], len(shares))
         parts = split_groups(labels[rows], groups[rows], shares, (validation.seed, stream))
         if len(np.unique(labels[rows] * len(shares) + parts)) < len(shares) * len(classes):
@@ -153,7 +190,8 @@ def check_listing(listing: Listing, data: Data, validation: Validation) -> str:
     counts = listing.images.label.value_counts().sort_index().to_dict()
     check_classes(counts)
     labels = label_codes(listing.images.label, list(counts))
-    groups = connect(len(labels), equal_pairs(listing.images.named_patient))
+    named = pd.factorize(listing.images.named_patient)[0]
+    groups = np.where(named < 0, len(named) + np.arange(len(named)), named)
     check_patients(list(counts), labels, groups, max(2, validation.folds))
     return choose_focus(counts, data.focus)
 
@@ -164,7 +202,7 @@ def build_dataset(
     focus = check_listing(listing, data, validation)
     images = identify(listing, facts, data)
     classes = sorted(set(images.label))
-    group(images, pooled=validation.test != "given")
+    group(images, stack_sketches(facts.sketch), pooled=validation.test != "given")
     images["fold"] = _places(images, classes, validation)
     info = {
         "classes": classes,

@@ -1,69 +1,118 @@
-"""Finds copies of an image that were resized or compressed again."""
+"""Finds copies of a picture, also where they were edited, and joins rows into sets."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from orchestrator.data.scan import THUMBNAIL
+from orchestrator.data.likeness import COARSE, confirm, detail, grid
 
-FREQUENCIES = 16
-SIMILARITY = 0.97
-# Films of two people can look alike by their framing, so to join known patients takes more.
-SIMILARITY_ACROSS_PATIENTS = 0.985
+FREQUENCIES = 12
+# Zoom, degrees, and shift down and across. Each picture of a pair takes its turn to be moved.
+STARTS: list[tuple[float, ...]] = [
+    (zoom, degrees, 0, 0) for zoom in (1, 0.88) for degrees in (0, -7, 7)
+]
+STARTS += [(0.94, 0, 0, 0), (0.8, 0, 0, 0)]
+STARTS += [(0.93, 0, y, x) for y in (-0.06, 0.06) for x in (-0.06, 0.06)]
+CANDIDATES = 2
+BLOCK = 128
 BUCKET = 256
-TABLES = 12
-BLOCK = 2048
+TABLES = 8
+FEW = 2048  # pictures, which can all be compared with each other
 
 
-def signatures(thumbnails: np.ndarray) -> np.ndarray:
-    """int8 [images, 256]: the cosine transform, tilted away from the outline all chests share."""
-    frequency = np.arange(FREQUENCIES)
-    basis = np.cos(np.pi * frequency[:, None] * (np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)
-    radius = np.hypot(frequency[:, None], frequency)
-    tilt = radius**1.5 * (radius >= 4)
-    parts = []
-    for start in range(0, len(thumbnails), BLOCK):
-        spectrum = (basis @ thumbnails[start : start + BLOCK] @ basis.T * tilt).reshape(
-            -1, tilt.size
-        )
-        parts.append(np.rint(127 * spectrum / (np.abs(spectrum).max(1, keepdims=True) + 1)))
-    return np.concatenate(parts).astype(np.int8)
-
-
-def _similar_within(
-    rows: np.ndarray, unit: np.ndarray, people: np.ndarray
-) -> Iterable[tuple[int, int]]:
-    """Each image with the first earlier one that it is a copy of, which is enough to join them."""
-    vectors, who = unit[rows], people[rows]
-    for start in range(0, len(rows), BLOCK):
-        cosine = vectors[start : start + BLOCK] @ vectors.T
-        later = np.flatnonzero(np.tril(cosine > SIMILARITY, start - 1).any(1))
-        own = who[start + later, None]
-        strangers = (own != who) & (own >= 0) & (who >= 0)
-        similar = cosine[later] > np.where(strangers, SIMILARITY_ACROSS_PATIENTS, SIMILARITY)
-        similar &= np.arange(len(rows)) < start + later[:, None]
-        found = similar.any(1)
-        yield from zip(rows[similar[found].argmax(1)], rows[start + later[found]], strict=True)
-
-
-def copy_pairs(signature: np.ndarray, patients: Sequence[object]) -> set[tuple[int, int]]:
+def _buckets(queries: np.ndarray, known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Random hyperplanes sort large sets into buckets, so that time grows with the images."""
-    people = pd.factorize(pd.Series(patients, dtype=object))[0]  # -1 where unknown
-    unit = signature.astype(np.float32)
-    unit /= np.linalg.norm(unit, axis=1, keepdims=True) + 1e-6
-    if len(unit) <= 2 * BLOCK:
-        return set(_similar_within(np.arange(len(unit)), unit, people))
-    bits = math.ceil(math.log2(len(unit) / BUCKET))
-    random, pairs = np.random.default_rng(0), set[tuple[int, int]]()
+    if len(known) <= FEW:
+        yield np.arange(len(queries)), np.arange(len(known))
+        return
+    bits, random = math.ceil(math.log2(len(known) / BUCKET)), np.random.default_rng(0)
     for _ in range(TABLES):
-        sides = unit @ random.standard_normal((unit.shape[1], bits), np.float32)
-        keys = (sides > np.median(sides, axis=0)) @ (1 << np.arange(bits))
-        order = np.argsort(keys, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            pairs.update(_similar_within(rows, unit, people))
-    return pairs
+        planes = random.standard_normal((known.shape[1], bits), np.float32)
+        middle = np.median(known[:: len(known) // FEW] @ planes, axis=0)
+        keys = ((side @ planes > middle) @ (1 << np.arange(bits)) for side in (queries, known))
+        asking, held = (pd.Series(key).groupby(key).indices for key in keys)
+        yield from ((asking[key], held[key]) for key in sorted(asking.keys() & held.keys()))
+
+
+def nearest(
+    queries: np.ndarray, known: np.ndarray, own: np.ndarray, sets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each query, the most similar known row outside its `own` set, and their cosine."""
+    queries, known = (
+        v / (np.linalg.norm(v, axis=1, keepdims=True) + 1e-6) for v in (queries, known)
+    )
+    found, best = np.zeros(len(queries), np.int64), np.full(len(queries), -1, np.float32)
+    for asking, held in _buckets(queries, known):
+        vectors, theirs = known[held].T, sets[held]
+        for start in range(0, len(asking), BUCKET):
+            rows = asking[start : start + BUCKET]
+            cosines = queries[rows] @ vectors
+            cosines[own[rows, None] == theirs] = -1
+            top = cosines.argmax(1)
+            cosine = cosines[np.arange(len(rows)), top]
+            better = cosine > best[rows]
+            found[rows[better]], best[rows[better]] = held[top[better]], cosine[better]
+    return found, best
+
+
+def _poses() -> np.ndarray:
+    """Where the search starts from. The first leaves a picture as it is."""
+    poses = []
+    for mirror, (zoom, degrees, y, x) in product((1, -1), STARTS):
+        cos, sin = zoom * math.cos(math.radians(degrees)), zoom * math.sin(math.radians(degrees))
+        poses.append([[cos, -sin, y], [mirror * sin, mirror * cos, x]])
+    return np.array(poses, np.float32)
+
+
+POSES = _poses()
+
+
+def _outlines(coarse: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """The low frequencies of each picture in a pose. Moving the waves costs less than moving it."""
+    back = np.linalg.inv(pose[:, :2]) @ (grid(COARSE)[:2] - pose[:, 2:])
+    waves = np.cos(np.pi / 2 * np.arange(FREQUENCIES, dtype=np.float32)[:, None, None] * (back + 1))
+    waves *= np.sqrt(np.maximum(1 - back**2, 0))  # crops and turns change the margins most
+    basis = (waves[:, None, 0] * waves[:, 1]).reshape(FREQUENCIES**2, -1)
+    return coarse.reshape(len(coarse), -1) @ basis.T
+
+
+def _candidates(coarse: np.ndarray, rows: np.ndarray, sets: np.ndarray) -> pd.DataFrame:
+    """For each of the rows, the few pictures of other sets that are most like it in some pose."""
+    known = _outlines(coarse, POSES[0])
+    # What all chests share says nothing. A few films are a poor guide to what that is.
+    usual = known.sum(0) / (len(known) + 10)
+    known -= usual
+    asking, parts = coarse if len(rows) == len(coarse) else coarse[rows], []
+    for number, pose in enumerate(POSES):
+        found, cosine = nearest(_outlines(asking, pose) - usual, known, sets[rows], sets)
+        parts.append(
+            pd.DataFrame({"fixed": found, "moving": rows, "pose": number, "cosine": cosine})
+        )
+    pairs = pd.concat(parts).sort_values("cosine", ascending=False, kind="stable")
+    pairs = pairs[pairs.cosine > 0].drop_duplicates(["fixed", "moving"])
+    return pairs.groupby("moving").head(CANDIDATES)
+
+
+def join_copies(sketches: np.ndarray) -> np.ndarray:
+    """For each sketch, the first row that shows its picture, directly or by way of others."""
+    blocks = range(0, len(sketches), BLOCK)
+    coarse = np.concatenate([detail(sketches[start : start + BLOCK], COARSE) for start in blocks])
+    sets = rows = np.arange(len(sketches))
+    # A picture's nearest copies can hide its further ones, so sets that grew look again.
+    while len(rows):
+        wanted = _candidates(coarse, rows, sets)
+        pairs, poses = wanted[["fixed", "moving"]].to_numpy(), POSES[wanted.pose]
+        found = [
+            pair
+            for at in range(0, len(pairs), BLOCK)
+            for pair in confirm(pairs[at : at + BLOCK], poses[at : at + BLOCK], sketches, coarse)
+        ]
+        sets = connect(len(sets), [*enumerate(sets), *found])
+        rows = np.flatnonzero(np.isin(sets, sets[[row for row, _ in found]]))
+    return sets
 
 
 def equal_pairs(values: Iterable[Hashable]) -> list[tuple[int, int]]:
@@ -74,15 +123,10 @@ def equal_pairs(values: Iterable[Hashable]) -> list[tuple[int, int]]:
 
 def connect(size: int, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
     """For each row, the first row that the pairs join it to."""
-    parent = list(range(size))
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
 
-    def root(row: int) -> int:
-        while parent[row] != row:
-            parent[row] = parent[parent[row]]
-            row = parent[row]
-        return row
-
-    for one, other in pairs:
-        first, second = sorted((root(one), root(other)))
-        parent[second] = first
-    return np.array([root(row) for row in range(size)], dtype=np.int64)
+    one, other = np.array(list(pairs), np.int64).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(one), bool), (one, other)), shape=(size, size))
+    sets = connected_components(graph, directed=False)[1]
+    return np.unique(sets, return_index=True)[1][sets]

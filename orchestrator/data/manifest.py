@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.data.covidx import read_covidx
 from orchestrator.data.locator import Locator
+from orchestrator.data.patients import add_id
 from orchestrator.data.records import Record, split_named
 from orchestrator.data.tables import Table, plain, read_sheet
 from orchestrator.errors import InputError, suggest
@@ -165,10 +166,9 @@ class _Rows:
         patient = None if self.patient is None else cell_id(row[self.patient])
         split = None if self.split is None else _value(row[self.split].casefold())
         split = split and (split_named(split) or split)
-        for role, value in (("patient", patient), ("split", split)):
-            if value and getattr(record, role) not in (None, value):
-                raise InputError(f"{where} gives {record.image} a second {role}. Mend one row.")
-            setattr(record, role, value or getattr(record, role))
+        if split and record.split not in (None, split):
+            raise InputError(f"{where} gives {record.image} a second split. Mend one row.")
+        record.patient, record.split = add_id(record.patient, patient), split or record.split
         record.columns |= {self.header[i]: row[i] for i in self.others if _value(row[i])}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from orchestrator.data.decode import MAX_BYTES, Decoded, UnreadableImageError, decode, resize
+from orchestrator.data.likeness import sketch
 from orchestrator.storage import Location
 
 THUMBNAIL = 32
@@ -60,6 +61,7 @@ def _facts(decoded: Decoded, content: bytes) -> dict[str, Any]:
         and bool(np.ptp(np.asarray(small), axis=2).mean() > COLOUR_SPREAD),
         "header_patient": decoded.patient,
         "thumbnail": small.convert("L").tobytes(),
+        "sketch": sketch(image),
     }
 
 

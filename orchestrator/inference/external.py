@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.classes import UNWANTED
-from orchestrator.data.dataset import all_exclusions, find_copies, group, identify
+from orchestrator.data.dataset import all_exclusions, find_copies, find_patients, group, identify
+from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, Listing, list_images
 from orchestrator.data.manifest import is_pattern
 from orchestrator.data.notices import reading_notices
-from orchestrator.data.patients import extract, person
+from orchestrator.data.patients import extract
 from orchestrator.errors import InputError, bullets, suggest
 from orchestrator.inference.model import Model
 from orchestrator.progress import Observer
 from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
+from orchestrator.study.sketches import read_sketches
 from orchestrator.study.store import Store, read_table, write_table
 from orchestrator.sweep.fields import validate
 from orchestrator.sweep.overrides import Overrides, PathLike, apply_overrides
@@ -75,13 +77,23 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
     return ExternalSet(name, listing, data)
 
 
-def _mark_overlap(store: Store, images: pd.DataFrame, observer: Observer) -> None:
-    ours = store.read_dataset().images
-    ours = ours[ours.excluded.isna()]
-    first = find_copies(pd.concat([ours, images], ignore_index=True))[len(ours) :]
+def _mark_overlap(
+    store: Store, images: pd.DataFrame, sketches: np.ndarray, observer: Observer
+) -> None:
+    ours, own_sketches = store.read_dataset().images, read_sketches(store)
+    used = ours.excluded.isna().to_numpy()
+    ours, pictures = ours[used], None
+    if own_sketches is None:
+        observer.notice(
+            "The study has no sketches of its images, so cropped, turned or retouched copies are "
+            "not found. Resume it where it can read its images, and evaluate again."
+        )
+    else:
+        pictures = np.concatenate([own_sketches[used], sketches])
+    both = pd.concat([ours, images], ignore_index=True)
+    first = find_copies(both, pictures)[len(ours) :]
     copied = first < len(ours)
-    people = set(map(person, ours.patient.dropna()))
-    known = images.patient.map(person, na_action="ignore").isin(people).to_numpy()
+    known = find_patients(both, pooled=False)[len(ours) :] < len(ours)
     images["picture_in_study"], images["patient_in_study"] = copied, known
     if images.patient.isna().all():
         observer.notice("This set names no patients, so only its pictures were compared.")
@@ -103,9 +115,10 @@ def evaluate_set(
     name, listing, data = wanted
     store, files = ledger.store, listing.images.file.tolist()
     scored = {one: Model.from_study(ledger, one).score(files) for one in config_ids}
-    images = identify(listing, facts := scored[config_ids[0]][1], data)
-    group(images)
-    _mark_overlap(store, images, observer)
+    facts = scored[config_ids[0]][1]
+    images, sketches = identify(listing, facts, data), stack_sketches(facts.sketch)
+    group(images, sketches)
+    _mark_overlap(store, images, sketches, observer)
     exclusions = all_exclusions(listing, images)
     for sentence in (*left_out(Counter(exclusions.reason)), *reading_notices(listing, facts)):
         observer.notice(sentence)

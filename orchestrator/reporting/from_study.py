@@ -18,6 +18,7 @@ from orchestrator.stats.weighting import class_weights
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import HISTORY, Result
 from orchestrator.study.runs import seconds_spent
+from orchestrator.study.sketches import read_audited
 from orchestrator.study.store import Store, read_table
 from orchestrator.study.unloaded import unloaded_weights
 from orchestrator.sweep.labels import columns_by_id
@@ -180,7 +181,7 @@ def _provenance(ledger: Ledger) -> dict[str, list[str]]:
 
 
 def read_study(store: Store, options: Options) -> Source:
-    dataset, sweep = store.read_dataset(), store.read_sweep()
+    dataset, sweep = read_audited(store), store.read_sweep()
     info, images, classes = dataset.info, dataset.images, dataset.info["classes"]
     # The finalists follow the study's own metric, whatever this report ranks by.
     ledger, seed = Ledger(store, sweep.search.metric), info["validation"]["seed"]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from orchestrator.data.listing import COLUMN
 from orchestrator.data.manifest import cell_id, usual_columns
-from orchestrator.data.patients import PLACEHOLDER, known_patient, person
+from orchestrator.data.patients import PLACEHOLDER, known_patient, persons
 from orchestrator.data.records import Record
 from orchestrator.data.tables import plain, read_sheet
 from orchestrator.errors import InputError, suggest
@@ -114,7 +114,7 @@ def _identified(table: pd.DataFrame) -> pd.DataFrame:
     pairs = table[keys].drop_duplicates()
     patients = pd.Series([_patient(*pair) for pair in pairs.itertuples(index=False)], dtype=str)
     rows = table.groupby(keys, sort=False).ngroup().to_numpy()
-    people = patients.map(person, na_action="ignore")
+    people = patients.map(persons(patients.dropna())).astype(str)
     return table.assign(patient=patients.array.take(rows), person=people.array.take(rows))
 
 

@@ -37,7 +37,8 @@ def _design(study: dict[str, Any]) -> Iterator[str]:
     made = "as given with the data" if study["given_validation"] else "stratified by class"
     kept = "Images of one identified patient, and copies" if found["patients"] else "Copies"
     yield f"Models were compared by {how}, {made} (seed {validation['seed']})."
-    yield f"{kept} of one image{',' * bool(found['patients'])} were kept together."
+    held = "were not all kept" if found["leaked"] else "were kept"
+    yield f"{kept} of one image{',' * bool(found['patients'])} {held} together."
 
 
 def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:

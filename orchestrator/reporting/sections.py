@@ -178,7 +178,7 @@ def data(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
         ]
         notes = [
             f"Pictures that occur more than once: {found['exact_copies']} exactly, "
-            f"{found['near_copies']} resized or recompressed."
+            f"{found['near_copies']} resized or edited."
         ]
         notes += [
             f"Left out, {reason}: {number:,}." for reason, number in found["exclusions"].items()

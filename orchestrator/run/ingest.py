@@ -6,12 +6,15 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.data import earlier
-from orchestrator.data.audit import audit
+from orchestrator.data.audit import audit, audit_again
 from orchestrator.data.changes import changes
 from orchestrator.data.dataset import build_dataset
+from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, READER, Listing
 from orchestrator.data.notices import reading_notices
+from orchestrator.data.scan import in_threads, scan
 from orchestrator.errors import InputError, bullets
+from orchestrator.study.arrays import write_tensors
 from orchestrator.study.cache import pixel_shards, shard_ranges
 from orchestrator.study.store import Store, read_table
 from orchestrator.sweep.schema import Sweep
@@ -45,7 +48,7 @@ def ingest(
 
     Returns what the user should hear about the reading.
     """
-    files, folder = listing.images.file.tolist(), store.cache / f"facts/{listing.key}"
+    files, folder = listing.images.file.tolist(), store.cache / f"scans/{listing.key}"
     for name in (store.cache / "pixels").files():  # left by a start on data that has since changed
         if not name.startswith(listing.key):
             (store.cache / f"pixels/{name}").delete()
@@ -64,6 +67,7 @@ def ingest(
         dataset = build_dataset(listing, facts, sweep.data, sweep.validation)
         dataset.images["reader"] = READER
         dataset.info["audit"] = audit(dataset, facts)
+        write_tensors(store.sketches, {"sketches": stack_sketches(facts.sketch)})
         store.write_dataset(dataset)
     except InputError:
         folder.delete()  # a file may be mended, as by granting access, without a new date
@@ -90,6 +94,13 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
     if not fresh.equals(stored.images.reindex(columns=fresh.columns)):
         stored.images[list(fresh)] = fresh
         store.write_dataset(stored)
+    if not store.sketches.exists():  # an earlier release made the study, or the file was lost
+        files = listing.images.file
+        sketches = stack_sketches(in_threads(lambda file: scan([file]).facts[0]["sketch"], files))
+        audited = audit_again(stored, sketches)
+        store.write_dataset(audited)
+        store.info["audit"] = audited.info["audit"]
+        write_tensors(store.sketches, {"sketches": sketches})
 
 
 def ensure_pixels(

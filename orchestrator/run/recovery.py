@@ -135,6 +135,7 @@ def restore(
             )
         whole.info["tie"] = _tie(whole)  # a new audit may be of other folds, and so cannot vouch
         store.write_dataset(whole)
+        store.sketches.delete()  # so that the folds that were kept are searched for leaks again
         observer.notice(f"Rebuilt {listed(lost)} from the data. Every finished fit is kept.")
     if former is None:
         ingest.verify(store, sweep, listing())

@@ -69,6 +69,7 @@ class Store:
         self.backbones = root / "backbones"
         self.checkpoints = root / "checkpoints"
         self.external = root / "external"
+        self.sketches = root / "sketches.safetensors"
         self.gallery = root / "gallery.json"
         self.runs = root / "runs"
         self.log = root / "logs" / "ray.log"

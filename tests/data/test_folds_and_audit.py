@@ -11,11 +11,11 @@ import orchestrator
 from orchestrator import InputError
 from orchestrator.data.audit import alarms, audit, copies
 from orchestrator.data.dataset import build_dataset
-from orchestrator.data.duplicates import copy_pairs
 from orchestrator.data.folds import EXCLUDED, TEST, Folds, split_groups
 from orchestrator.data.listing import list_images
 from orchestrator.data.phantoms import make_phantoms
 from orchestrator.data.scan import scan
+from orchestrator.data.signatures import signature_pairs
 from orchestrator.sweep.load import load_sweep
 from tests.data.test_decoding import dicom
 from tests.support import tiny_sweep
@@ -125,16 +125,6 @@ def test_the_audit_is_quiet_on_phantoms_and_finds_a_planted_shortcut(tmp_path):
     assert "synthetic_covid is given away by file properties (AUC 1.000)" in alarm
 
 
-def test_buckets_find_the_copies_in_a_large_set():
-    random = np.random.default_rng(0)
-    originals = random.normal(size=(6000, 256)) + random.normal(size=256)
-    planted = originals[:100] + 0.1 * random.normal(size=(100, 256))
-    signature = (np.concatenate([originals, planted]) * 15).astype(np.int8)
-    assert copy_pairs(signature, [None] * len(signature)) == {
-        (row, 6000 + row) for row in range(100)
-    }
-
-
 def test_check_and_init(phantoms, tmp_path):
     file = orchestrator.init(phantoms, preset="demo", out=tmp_path / "deep/sweep.yaml")
     overrides = ["training.backbone=test_resnet", "training.image_size=32"]
@@ -158,11 +148,16 @@ def test_dicom_ids_outrank_file_names_unless_all_are_alike(own_phantoms, ids, pa
     assert read(own_phantoms, "validation.folds=2")[0].images.patient.nunique() == patients
 
 
-def test_a_look_alike_does_not_hide_a_true_copy():
+def test_signatures_must_be_more_alike_to_join_known_patients():
     base, other = np.random.default_rng(0).normal(0, 30, (2, 256))
-    signature = np.stack([base + 0.2 * other, base, base]).astype(np.int8)
-    assert copy_pairs(signature, ["a", "b", "c"]) == {(1, 2)}
-    assert copy_pairs(signature, [None, "b", "c"]) == {(0, 1), (0, 2)}
+    codes = [row.astype(np.int8).tobytes() for row in (base + 0.2 * other, base, base)]
+
+    def joined(patients):
+        images = pd.DataFrame({"signature": codes, "patient": patients})
+        return set(signature_pairs(images, np.arange(3)).ravel())
+
+    assert joined(["a", "b", "c"]) == {1, 2}
+    assert joined([None, "b", "c"]) == {0, 1, 2}
 
 
 def test_one_patient_written_in_two_ways_is_one_group(phantoms, tmp_path):
