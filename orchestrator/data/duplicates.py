@@ -100,7 +100,8 @@ def join_copies(sketches: np.ndarray) -> np.ndarray:
     """For each sketch, the first row that shows its picture, directly or by way of others."""
     blocks = range(0, len(sketches), BLOCK)
     coarse = np.concatenate([detail(sketches[start : start + BLOCK], COARSE) for start in blocks])
-    sets = rows = np.arange(len(sketches))
+    rows = np.arange(len(sketches))
+    sets: np.ndarray = rows
     # A picture's nearest copies can hide its further ones, so sets that grew look again.
     while len(rows):
         wanted = _candidates(coarse, rows, sets)

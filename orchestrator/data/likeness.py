@@ -23,27 +23,32 @@ PROMISING = {COARSE: 0.93, SKETCH: 0.8}
 SAME_PICTURE = 0.85
 
 
+def _shrink(image: Image.Image, side: int) -> Image.Image:
+    return image.resize((side, side), Image.Resampling.HAMMING, reducing_gap=2)
+
+
 def _unpainted(colours: np.ndarray) -> np.ndarray:
+    """From [3, side, side] to uint8 [side, side]."""
     # This undoes a blend with any pure colour.
-    grey = colours.min(2) / np.maximum(1 - np.ptp(colours, axis=2) / 255, 0.2)
+    grey = colours.min(0) / np.maximum(1 - np.ptp(colours, axis=0) / 255, 0.2)
     # Other paint leaves a step in brightness wherever it makes one in tint.
-    tint = colours[..., 1:] - colours[..., :1]
-    layers = np.dstack([tint, grey])
-    steps = np.concatenate([np.diff(layers, axis=axis).reshape(-1, 3) for axis in (0, 1)])
-    products = steps.T @ steps + 1e3 * np.eye(3)
-    grey -= tint @ np.linalg.solve(products[:2, :2], products[:2, 2])
+    tint = colours[1:] - colours[0]
+    layers = np.stack([*tint, grey])
+    steps = np.hstack([np.diff(layers, axis=axis).reshape(3, -1) for axis in (1, 2)])
+    products = steps @ steps.T + 1e3 * np.eye(3)
+    grey -= np.tensordot(np.linalg.solve(products[:2, :2], products[:2, 2]), tint, 1)
     return np.clip(np.rint(grey), 0, 255).astype(np.uint8)
 
 
 def sketch(image: Image.Image) -> bytes:
     """Grey, SKETCH pixels a side, and without what was painted over a grey film in colour."""
-    small = image.resize((SKETCH, SKETCH), Image.Resampling.HAMMING, reducing_gap=2)
-    if small.mode == "RGB":
-        colours = np.asarray(small, np.float32)
-        plain = (np.ptp(colours, axis=2) < 3) & (np.abs(colours[..., 0] - 128) < 100)
+    if image.mode == "RGB":
+        # At twice the size, since undoing paint magnifies rounding.
+        colours = np.asarray(_shrink(image, 2 * SKETCH), np.float32).transpose(2, 0, 1).copy()
+        plain = (np.ptp(colours, axis=0) < 3) & (np.abs(colours[0] - 128) < 100)
         if plain.mean() > 0.15:  # or else the film itself is tinted
-            return _unpainted(colours).tobytes()
-    return small.convert("L").tobytes()
+            image = Image.fromarray(_unpainted(colours))
+    return _shrink(image, SKETCH).convert("L").tobytes()
 
 
 def stack_sketches(sketches: Iterable[bytes]) -> np.ndarray:
