@@ -27,12 +27,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--cpus", type=int, default=1, help="for each worker")
-    parser.add_argument("--gpus", type=int, default=0, help="for each worker; they may be logical")
+    parser.add_argument("--gpus", type=int, default=0, help="for each worker")
     options = parser.parse_args()
     # Jobs run `python`, which must be this one.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with private_ray() as scratch:
-        os.environ["RAY_TMPDIR"] = str(scratch)
+    with private_ray():
         from ray.cluster_utils import Cluster
 
         def node(**resources: object) -> dict[str, object]:

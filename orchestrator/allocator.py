@@ -19,6 +19,5 @@ def keep_freed_memory() -> None:
 @cache
 def collect_garbage_rarely() -> None:
     """Searching all that PyTorch's import creates costs a second then, and another at exit."""
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 100)
+    gc.set_threshold(20_000, 10, 100)
     atexit.register(gc.freeze)

@@ -74,19 +74,19 @@ def _own_report(store: Store, *, images: bool = False) -> Report:
 def _run(
     store: Store, sweep: Sweep, listing: Listing | None, images: bool, observer: Observer
 ) -> Report:
+    from orchestrator.data.listing import list_images
     from orchestrator.progress import Progress
-    from orchestrator.run.runner import Runner
+    from orchestrator.run.loop import run_study
 
-    runner = Runner(store, sweep, listing, observer)
-    failures = runner.run().given_up
+    failures = run_study(store, sweep, listing, observer)
     if images:
         from orchestrator.run.retraining import store_gallery
 
-        store_gallery(store, runner.listing(), observer)
+        store_gallery(store, listing or list_images(sweep.data, sweep.base), observer)
     observer.progress(Progress("writing the report", 0, 0))
     made = _own_report(store, images=images)
     if failures:
-        causes = dict.fromkeys("{kind}: {message}".format(**cause) for cause in failures.values())
+        causes = dict.fromkeys(map(str, failures))
         raise FitsFailedError(
             f"Some fits kept failing. The others are reported in {made.page}, and the tracebacks "
             f"are in problems.parquet beside it. Resume to try them again.{bullets(causes)}"
@@ -165,7 +165,7 @@ def submit(
 
     if _sees_data(loaded):
         _list(loaded)
-    job_id = submission.submit(loaded, address, Location.of(out), images)
+    job_id = submission.submit(loaded, address, Location.of(out), images, observer)
     if wait:
         observer.notice(f"Following job {job_id}. Ctrl-C leaves it running.")
         jobs.follow(address, job_id, observer.notice)
@@ -352,7 +352,7 @@ def predict(
     if file := None if out is None else Location.of(out):
         prediction.check_table_name(file)
     opened = Model.from_folder(Location.of(model))
-    opened.fast = fast
+    opened.fast, opened.observer = fast, observer
     table = prediction.predict_files(opened, prediction.gather(_many(images), observer), observer)
     if file:
         prediction.write_predictions(table, file)
@@ -374,4 +374,5 @@ def explain(
     from orchestrator.storage import Location
 
     opened = Model.from_folder(Location.of(model))
+    opened.observer = observer
     return explain_files(opened, gather(_many(images), observer), Location.of(out), label)

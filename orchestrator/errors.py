@@ -29,6 +29,19 @@ def is_full_disk(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def is_out_of_gpu_memory(error: BaseException | None) -> bool:
+    """Only PyTorch's own allocator raises a type. The driver, cuBLAS and cuDNN give words."""
+    return error is not None and (
+        (type(error).__module__, type(error).__name__) == ("torch", "OutOfMemoryError")
+        or bool(re.search(r"CUDA.* out of memory|CU\w+_ALLOC(ATION)?_FAILED", str(error)))
+        or is_out_of_gpu_memory(error.__cause__ or error.__context__)
+    )
+
+
+def first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def refuse_secrets(text: str) -> None:
     """A URI is stored and shown, so it must not carry credentials."""
     if re.search(r"\w://(?:[^/\"]*@|[^/\":]+:[^\"@]*@|[^\"]*\?)", text):

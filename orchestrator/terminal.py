@@ -52,7 +52,6 @@ class Display(LineObserver):
 
     def __init__(self) -> None:
         super().__init__()
-        # Bound now, because standard error goes to Ray's log during a run.
         self.console = _console(sys.stderr)
         self.live = Live(
             console=self.console, transient=True, redirect_stdout=False, redirect_stderr=False

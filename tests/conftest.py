@@ -31,18 +31,19 @@ def own_phantoms(phantoms, tmp_path):
 
 @pytest.fixture
 def here():
-    """Runs jobs and packs in this process, which saves starting Ray. Yields the packs that ran."""
-    from tests.support import without_ray
+    """Runs jobs in this process, which saves starting Ray. Yields the stacks that ran."""
+    from tests.in_process import without_ray
 
-    with without_ray() as packs:
-        yield packs
+    with without_ray() as stacks:
+        yield stacks
 
 
 @pytest.fixture(scope="session")
 def finished_study(phantoms, tmp_path_factory):
     """16 configurations over all five axes, with a sealed test set. Copy it before changing it."""
     import orchestrator
-    from tests.support import tiny_sweep, without_ray
+    from tests.in_process import without_ray
+    from tests.support import tiny_sweep
 
     folder = tmp_path_factory.mktemp("finished") / "study"
     axes = {"backbone": ["test_resnet", "test_vit"], "optimizer": ["sgd", "adam"]}

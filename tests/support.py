@@ -8,19 +8,17 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 import yaml
 
 import orchestrator
 from orchestrator import Observer
-from orchestrator.scheduling.placement import Node
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
+from tests.in_process import without_ray
 
 COMMAND = [sys.executable, "-m", "orchestrator"]
 
@@ -74,8 +72,8 @@ def assert_same_predictions(one, other, tolerance=1e-4):
     pd.testing.assert_frame_equal(one, other, check_exact=False, atol=tolerance, rtol=0)
 
 
-def trained(packs):
-    return [fit.key for pack in packs for fit in pack.fits]
+def trained(stacks):
+    return [key for stack in stacks for key in stack.keys]
 
 
 class Notices(Observer):
@@ -86,54 +84,10 @@ class Notices(Observer):
         self.text += message + "\n"
 
 
-@contextmanager
-def without_ray():
-    """Replaces Ray's part alone: placing and running. All else is the product's own code."""
-    from orchestrator.execution import mapping, session, tuning
-    from orchestrator.work import pack, worker
-
-    ran = []
-
-    def start(self, **options):
-        self.scratch = Path()
-        return self
-
-    def map_jobs(study, jobs, slots, resources, advance):
-        for job in jobs:
-            mapping._finished(worker.attempt(partial(job, worker.open_store(*study))))
-
-    def train(study, one):
-        return pack.PackRun(worker.open_store(*study), one, torch.device("cpu")).run()
-
-    def run_packs(study, packs, slots, scratch, on_outcome, next_round):
-        while packs:
-            for one in packs:
-                ran.append(one)
-                on_outcome(one, worker.attempt(partial(train, study, one)))
-            packs = next_round()
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(session.Session, "start", start)
-        patch.setattr(session.Session, "nodes", lambda self: [Node(1, 0, 16e9)])
-        patch.setattr(session.Session, "check_cluster", lambda self, files: None)
-        patch.setattr(mapping, "map_jobs", map_jobs)
-        patch.setattr(tuning, "run_packs", run_packs)
-        yield ran
-
-
-@contextmanager
-def one_thread():
-    """As a trial has, since rounding varies with threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def epochs_lasting(seconds, sweep, folder):
     """For fits that a test can interrupt, however fast the machine is."""
     probe = ["training.lr=1e-5", "training.epochs=2"]
-    with without_ray(), one_thread():
+    with without_ray():
         history = orchestrator.run(sweep, folder / "probe", overrides=probe).history
     fits = Ledger(Store.open(folder / "probe"), "auc").all_trainings()
     return math.ceil(seconds * history.epoch.max() / min(f.measured["train_seconds"] for f in fits))

@@ -1,14 +1,18 @@
-"""What a cluster has, and whether its nodes can do the work."""
+"""What a cluster has, and jobs that run once on each of its nodes."""
 
 import math
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import ray
+from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.errors import InputError, bullets
-from orchestrator.scheduling.placement import Node
+from orchestrator import node_copies
+from orchestrator.execution.orders import Needs, OnEveryNode, Survey, Tell, Train
+from orchestrator.scheduling.nodes import Cluster, Node, room_for
+from orchestrator.work.outcomes import Done, Refused
 
 PACKAGES = (
     "torch",
@@ -20,76 +24,111 @@ PACKAGES = (
     "safetensors",
     "PIL",
     "pydicom",
+    "imagecodecs",
+    "tifffile",
     "charset_normalizer",
     "yaml",
 )
-MOST_NODES_OF_A_KIND = 1000
+# An autoscaler looks every 5 s. If it has launched nothing by now, it has no such node.
+AUTOSCALER_SECONDS = 15
+# Pending trials are what makes it add nodes.
+TRIALS_AHEAD = 64
+SECONDS_BETWEEN_LOOKS = 5
+SECONDS_TO_DROP_COPIES = 20
 
 
-def _node(resources: Mapping[str, float]) -> Node:
-    memory = resources.get("memory") or math.inf
-    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
+def _alive() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
 
 
-def cluster_nodes() -> list[Node]:
-    """With an autoscaler, the nodes that it may bring up count as well."""
-    alive = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    scaling = ray._private.state.state.get_cluster_config()
-    possible = []
-    for kind in scaling.node_group_configs if scaling else ():
-        node = _node(kind.resources)
-        most = (
-            MOST_NODES_OF_A_KIND
-            if kind.max_count < 0
-            else min(kind.max_count, MOST_NODES_OF_A_KIND)
-        )
-        possible += [node] * (most - sum(one[:2] == node[:2] for one in alive))
-    return alive + possible
+def is_alive(node_id: str) -> bool:
+    return any(node["NodeID"] == node_id for node in _alive())
 
 
-def on_every_node(work: Callable[[], Any]) -> dict[str, Any]:
-    """By node, for those that can run trials. It takes no CPU, so it never waits for one."""
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    task = ray.remote(num_cpus=0)(work)
+def _status() -> Any:
+    return get_cluster_status(ray.get_runtime_context().gcs_address)
+
+
+def _cluster() -> Cluster:
+    def node(resources: Mapping[str, float]) -> Node:
+        memory = resources.get("memory") or math.inf
+        return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
+
+    # Only a node that an autoscaler has started has an instance's id.
+    status = _status()
+    can_grow = any(one.instance_id for one in status.active_nodes + status.idle_nodes)
+    return Cluster([node(one["Resources"]) for one in _alive()], can_grow)
+
+
+def _ask_for(wanted: list[Needs]) -> None:
+    group = ray.util.placement_group([{k: n for k, n in one.items() if n} for one in wanted])
+    deadline = time.monotonic() + AUTOSCALER_SECONDS
+    while not group.wait(1) and time.monotonic() < deadline:
+        if (status := _status()).pending_launches or status.pending_nodes:
+            deadline = time.monotonic() + AUTOSCALER_SECONDS
+    ray.util.remove_placement_group(group)
+
+
+def survey(order: Survey, tell: Tell) -> None:
+    if order.wanted:
+        _ask_for(order.wanted)
+    tell(order.ticket, Done(_cluster()))
+
+
+class Capacity:
+    """How many trials the cluster has room for."""
+
+    def __init__(self) -> None:
+        self._cluster, self._seen = Cluster([]), -math.inf
+
+    def admits(self, order: Train, busy: Iterable[Train]) -> bool:
+        if time.monotonic() - self._seen > SECONDS_BETWEEN_LOOKS:
+            self._cluster, self._seen = _cluster(), time.monotonic()
+        nodes, can_grow = self._cluster
+        rooms: dict[tuple[float, ...], int] = {}
+
+        def share(one: Train) -> float:
+            if (key := (*one.needs.values(), one.workers)) not in rooms:
+                # A team gives up if its workers wait too long.
+                ahead = TRIALS_AHEAD if can_grow and one.workers == 1 else 0
+                rooms[key] = max(1, room_for(nodes, one.needs) // one.workers + ahead)
+            return 1 / rooms[key]
+
+        return sum(map(share, [*busy, order])) <= 1 + 1e-9
+
+
+def _each_node(work: Callable[[], Any], resource: str, timeout: float | None) -> dict[str, Any]:
+    """It takes no CPU, so it never waits for one. Its process ends, and so frees any GPU."""
+    nodes = [node for node in _alive() if node["Resources"].get(resource)]
+    sees_gpus = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+    task = ray.remote(num_cpus=0, max_calls=1, runtime_env=sees_gpus)(work)
     pinned = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
-    answers = ray.get([task.options(scheduling_strategy=where).remote() for where in pinned])
-    return {
-        f"{n['NodeManagerHostname']} ({n['NodeID'][:8]})": a
-        for n, a in zip(nodes, answers, strict=True)
-    }
+    answers = [task.options(scheduling_strategy=where).remote() for where in pinned]
+    names = (f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})" for node in nodes)
+    return dict(zip(names, ray.get(answers, timeout=timeout), strict=True))
 
 
-def wait_for_a_worker() -> None:
-    """Pending work is what makes an autoscaler at zero workers start one."""
-    ray.get(ray.remote(num_cpus=1)(lambda: None).remote())
-
-
-def check_nodes(files: Mapping[str, str]) -> None:
-    """`files` maps what each node must see, such as 'the study', to one file of it."""
-    wanted, packages, own_ray = dict(files), PACKAGES, ray.__version__
+def on_every_node(order: OnEveryNode, tell: Tell) -> None:
+    (ticket, content), packages, own_ray = order.parcel, PACKAGES, ray.__version__
 
     # Nested, so that it travels by value and runs even where this package cannot be imported.
-    def inspect() -> list[str]:
+    def perform() -> Any:
         from importlib.metadata import version
         from importlib.util import find_spec
 
         if lacking := [name for name in packages if not find_spec(name)]:
-            return [f"lacks {', '.join(lacking)}. Install cxr-orchestrator there."]
+            return f"it lacks {', '.join(lacking)}. Install cxr-orchestrator there."
         if version("ray") != own_ray:
-            return [f"has Ray {version('ray')}. Install Ray {own_ray} there."]
-        from orchestrator.errors import InputError
-        from orchestrator.execution.privacy import restore_home
-        from orchestrator.work.worker import require_sight
+            return f"it has Ray {version('ray')}. Install Ray {own_ray} there."
+        from orchestrator.execution.orders import Parcel
 
-        restore_home()
-        problems = []
-        for what, file in wanted.items():
-            try:
-                require_sight(what, file, "")
-            except InputError as error:
-                problems.append(str(error).strip())
-        return problems
+        *_, ending = Parcel(ticket, content).perform()
+        return ending
 
-    found = on_every_node(inspect)
-    if lines := [f"{node} {problem}" for node, problems in found.items() for problem in problems]:
-        raise InputError(f"Some nodes cannot take part.{bullets(lines)}")
+    found = _each_node(perform, "GPU" if order.gpus_only else "CPU", None)
+    tell(ticket, Done({node: Refused(e) if isinstance(e, str) else e for node, e in found.items()}))
+
+
+def drop_copies(study: str) -> None:
+    """Patients' pixels are not left behind in the nodes' temporary folders."""
+    _each_node(lambda: node_copies.drop(study), "CPU", SECONDS_TO_DROP_COPIES)

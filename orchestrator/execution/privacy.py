@@ -2,11 +2,14 @@
 
 import os
 import secrets
+import shutil
 import site
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+from orchestrator.work import REAL_HOME
 
 # Ray reads these when it is imported.
 QUIET = {
@@ -15,10 +18,6 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-REAL_HOME = "ORCHESTRATOR_REAL_HOME"
-
-# One token for the process, because Ray caches the first that it reads.
-_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -43,25 +42,27 @@ def private_settings(home: Path) -> dict[str, str]:
         **QUIET,
         **LOOPBACK,
         "HOME": str(home),
+        "RAY_TMPDIR": str(home),
         REAL_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
 
 
-def restore_home() -> None:
-    """Once Ray is up, a process may again find the user's caches and credentials."""
-    if REAL_HOME in os.environ:
-        os.environ["HOME"] = os.environ[REAL_HOME]
+def short_scratch() -> Path:
+    """A folder that only this user can enter, with a path short enough for Ray's sockets."""
+    return Path(
+        tempfile.mkdtemp(prefix="cxr", dir="/tmp" if len(tempfile.gettempdir()) > 24 else None)
+    )
 
 
 @contextmanager
 def private_ray() -> Iterator[Path]:
-    """Import and start Ray inside this. Yields a scratch folder short enough for its sockets."""
-    short = "/tmp" if len(tempfile.gettempdir()) > 24 else None
-    with (
-        tempfile.TemporaryDirectory(prefix="cxr", dir=short, ignore_cleanup_errors=True) as name,
-        environment(private_settings(Path(name))),
-    ):
-        yield Path(name)
+    """For scripts: import and start Ray inside this. Yields a scratch folder."""
+    scratch = short_scratch()
+    try:
+        with environment(private_settings(scratch)):
+            yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

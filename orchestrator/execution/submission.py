@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.execution import jobs
 from orchestrator.models.weights import ensure_backbones
+from orchestrator.progress import Observer
 from orchestrator.storage import Location
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.runs import live_runs
@@ -18,26 +19,26 @@ from orchestrator.sweep.schema import Sweep
 from orchestrator.version import PACKAGE
 
 
-def _prepare(store: Store, sweep: Sweep, address: str, job_id: str) -> None:
+def _prepare(store: Store, sweep: Sweep, address: str, job_id: str, observer: Observer) -> None:
     earlier = store.job.read_json() if store.job.exists() else {}
     if live_runs(store) or (
         earlier.get("address") == address and jobs.is_active(address, earlier["id"])
     ):
         raise InputError(f"{store.root} is already being run. Wait for it to end, or stop it.")
     # Fetched here, because a cluster often has no way out to the internet.
-    ensure_backbones(
-        Backbones(store), sweep.known_configurations, sweep.base, sweep.validation.seed
-    )
+    known, seed = sweep.known_configurations, sweep.validation.seed
+    for sentence in ensure_backbones(Backbones(store), known, sweep.base, seed):
+        observer.notice(sentence)
     store.stop_request.delete()
     store.job.write_json({"address": address, "id": job_id})
 
 
-def submit(sweep: Sweep, address: str, out: Location, images: bool) -> str:
+def submit(sweep: Sweep, address: str, out: Location, images: bool, observer: Observer) -> str:
     """A study in a folder that this machine lacks is left for the cluster to make."""
     jobs.check_connection(address)
     job_id = f"cxr-{uuid.uuid4().hex[:12]}"
     if prepared := not out.is_local or out.parent.is_folder():
-        _prepare(Store.open_or_create(out.uri), sweep, address, job_id)
+        _prepare(Store.open_or_create(out.uri), sweep, address, job_id, observer)
     request = {"sweep": sweep.written, "base": sweep.base, "study": out.uri, "images": images}
     jobs.submit_job(
         address, job_id, request | {"id": job_id, "address": address, "prepared": prepared}

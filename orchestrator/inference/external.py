@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -114,7 +115,8 @@ def evaluate_set(
 ) -> None:
     name, listing, data = wanted
     store, files = ledger.store, listing.images.file.tolist()
-    scored = {one: Model.from_study(ledger, one).score(files) for one in config_ids}
+    models = (replace(Model.from_study(ledger, one), observer=observer) for one in config_ids)
+    scored = {one: model.score(files) for one, model in zip(config_ids, models, strict=True)}
     facts = scored[config_ids[0]][1]
     images, sketches = identify(listing, facts, data), stack_sketches(facts.sketch)
     group(images, sketches)

@@ -10,15 +10,15 @@ from orchestrator.allocator import keep_freed_memory
 from orchestrator.inference.saved import SavedMember, mixed_up
 from orchestrator.models.assembly import learned_names, trunks
 from orchestrator.models.classifier import Classifier, StateError, Trunk
-from orchestrator.models.hardware import default_device
 from orchestrator.scheduling.views import View
-from orchestrator.training.feeds import Feed, ImageFeed, compute_view, fixed_features
-from orchestrator.training.loop import predict
+from orchestrator.training.devices import Device
+from orchestrator.training.feeds import Feed, ImageFeed, fixed_features
+from orchestrator.training.scoring import compute_view, predict
 
 
 class Member:
-    def __init__(self, saved: SavedMember, classes: int, fast: bool) -> None:
-        self.saved, self.classes = saved, classes
+    def __init__(self, saved: SavedMember, classes: int, fast: bool, device: Device) -> None:
+        self.saved, self.classes, self.device = saved, classes, device
         # However it was trained: each kind of processor rounds 16 bits in its own way.
         precision = "auto" if fast else "fp32"
         self.phase = saved.configuration.last.model_copy(update={"precision": precision})
@@ -32,7 +32,7 @@ class Member:
                 model.load_member(member, self.saved.fold_states[fold](), learned)
             except StateError as error:
                 raise mixed_up(self.saved.backbone_folder, f"fold {fold} {error}") from None
-        return model.requires_grad_(False).to(default_device()).eval()
+        return model.requires_grad_(False).to(self.device.place).eval()
 
     @cached_property
     def classifiers(self) -> list[Classifier]:
@@ -47,10 +47,10 @@ class Member:
         return [self._classifier(deepcopy(parts), [fold]) for fold in self.saved.fold_states]
 
     def _feed(self, pixels: np.ndarray) -> ImageFeed:
-        return ImageFeed(pixels.__getitem__, self.phase, 0, default_device())
+        return ImageFeed(self.device.reader(pixels.__getitem__), self.phase, 0, self.device)
 
     def images(self, pixels: np.ndarray) -> torch.Tensor:
-        return self._feed(pixels)(np.arange(len(pixels)), None)[0]
+        return self.device.upload(pixels) / 255
 
     def fold_probabilities(self, pixels: np.ndarray, views: dict[str, np.ndarray]) -> np.ndarray:
         """[its folds, images, classes]. `views` holds what frozen layers made of these pixels."""
@@ -65,7 +65,7 @@ class Member:
                     assert branch.backbone is not None
                     views[key] = compute_view(branch.backbone, images, rows, None, branch.cut)
                 shared.append(views[key])
-            feed = fixed_features(shared, images.device, is_cheap=pristine)
+            feed = fixed_features(shared, self.device, is_cheap=pristine)
         return np.concatenate(
             [predict(one, feed, rows, self.phase.loss) for one in self.classifiers]
         )

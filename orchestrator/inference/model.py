@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,8 @@ from orchestrator.errors import InputError, bullets
 from orchestrator.inference.member import Member
 from orchestrator.inference.saved import SavedModel
 from orchestrator.models.gradcam import grad_cam
+from orchestrator.progress import Observer
+from orchestrator.training.probe import best_device
 
 IMAGES_AT_ONCE = 64
 
@@ -23,10 +25,12 @@ Pixels = Mapping[int, np.ndarray]  # the same images at each size
 @dataclass
 class Model(SavedModel):
     fast: bool = False  # 16 bits where the processor has them, and so not the same everywhere
+    observer: Observer = field(default_factory=Observer)
 
     @cached_property
     def loaded(self) -> list[Member]:
-        return [Member(saved, len(self.classes), self.fast) for saved in self.members]
+        device = best_device(self.observer.notice)
+        return [Member(saved, len(self.classes), self.fast, device) for saved in self.members]
 
     def fold_probabilities(self, pixels: Pixels) -> np.ndarray:
         """[folds, images, classes], each fold the mean of its members."""

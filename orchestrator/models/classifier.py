@@ -8,10 +8,8 @@ import torch
 from torch import nn
 
 from orchestrator.models import cuts
-from orchestrator.models.heads import HeadStack
+from orchestrator.models.heads import HeadStack, InitialWeights, Kept
 from orchestrator.sweep.configuration import Head
-from orchestrator.training.draws import Step
-from orchestrator.training.feeds import Feed, batches
 
 if TYPE_CHECKING:
     from orchestrator.models.backbone import Backbone
@@ -46,8 +44,8 @@ class Branch(nn.Module):
             return cuts.after(self.backbone, inputs, self.cut)
         return inputs
 
-    def forward(self, inputs: torch.Tensor, step: Step | None) -> torch.Tensor:
-        return self.head(self.features(inputs), step)
+    def forward(self, inputs: torch.Tensor, kept: Kept | None) -> torch.Tensor:
+        return self.head(self.features(inputs), kept)
 
 
 class Classifier(nn.Module):
@@ -68,22 +66,18 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return next(self.parts[0].head.parameters()).device
 
-    def initialise(self, seed: int, fold: int) -> None:
+    @property
+    def dropped(self) -> list[tuple[int, int]]:
+        """Each layer and width at which a head has dropout."""
+        return sorted({site for branch in self.parts for site in branch.head.dropped})
+
+    def initialise(self, draw: InitialWeights) -> None:
         for branch in self.parts:
-            branch.head.initialise(seed, fold)
+            branch.head.initialise(draw)
 
-    @torch.no_grad()
-    def standardise(self, feed: Feed, rows: np.ndarray, *, afresh: bool) -> None:
-        """For members that train on the same rows. Later phases keep the first one's statistics."""
-        for index, branch in enumerate(self.eval().parts):
-            if scaler := branch.head.standardise:
-                scaler.distinct = 1  # so that one product still serves every member
-                if afresh:
-                    scaler.fit(branch.features(feed(b, None)[index]) for b in batches(feed, rows))
-
-    def forward(self, inputs: Sequence[torch.Tensor], step: Step | None = None) -> torch.Tensor:
+    def forward(self, inputs: Sequence[torch.Tensor], kept: Kept | None = None) -> torch.Tensor:
         """Logits [images, members, classes]"""
-        first, *rest = (branch(x, step) for branch, x in zip(self.parts, inputs, strict=True))
+        first, *rest = (branch(x, kept) for branch, x in zip(self.parts, inputs, strict=True))
         return sum(rest, first)
 
     def own_tensors(self) -> dict[str, torch.Tensor]:

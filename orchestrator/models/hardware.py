@@ -1,23 +1,20 @@
-"""What differs between a CPU and a GPU, in one place."""
+"""The precision and the batch size that suit a processor."""
 
+import re
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from pathlib import Path
 
-import numpy as np
 import torch
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+LARGEST_GPU_BATCH = 256
 
 
-def default_device() -> torch.device:
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    torch.backends.cudnn.allow_tf32 = False  # or fp32 convolutions would keep only 10 bits
-    return torch.device("cuda")
-
-
-def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+def _cpu_has_bf16() -> bool:
+    """A CPU without these instructions emulates bf16, many times more slowly than fp32."""
+    about = Path("/proc/cpuinfo")
+    return about.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", about.read_text()))
 
 
 @cache
@@ -26,23 +23,19 @@ def resolve_precision(wanted: str, device: torch.device) -> str:
         return wanted
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    # A CPU without these instructions emulates bf16, many times more slowly than fp32.
-    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
+    return "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
-    return nullcontext() if precision == "fp32" else torch.autocast(device.type, DTYPES[precision])
+    if precision == "fp32":
+        return nullcontext()
+    # A captured graph must make its own 16-bit copies of the weights.
+    return torch.autocast(device.type, DTYPES[precision], cache_enabled=device.type != "cuda")
 
 
 def inference_batch(image_size: int, device: torch.device) -> int:
-    """A CPU is fastest while a batch's activations stay in its cache."""
-    on_cpu = 4 if resolve_precision("auto", device) == "fp32" else 16
-    images_at_224 = 128 if device.type == "cuda" else on_cpu
+    """A CPU is fastest while a batch stays in its cache. On a GPU, every lane holds one."""
+    if device.type == "cuda":
+        return max(1, min(64 * 224**2 // image_size**2, LARGEST_GPU_BATCH))
+    images_at_224 = 4 if resolve_precision("auto", device) == "fp32" else 16
     return max(1, images_at_224 * 224**2 // image_size**2)
-
-
-def to_device(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A pinned copy does not wait for the GPU, so the next batch is read while this one runs."""
-    tensor = torch.as_tensor(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -1,18 +1,19 @@
 """A stack of heads that read the same features. Every tensor's first dimension is the member."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import cast
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-from orchestrator.models.hardware import to_device
 from orchestrator.sweep.configuration import Head
-from orchestrator.training.draws import Step, initial_weights
 
 VARIANCE_FLOOR = 1e-5
+
+InitialWeights = Callable[[int, int, int], torch.Tensor]  # of a layer, its outputs and its inputs
+Kept = Mapping[tuple[int, int], torch.Tensor]  # by layer and width: the inputs that dropout keeps
 
 
 class _Linear(nn.Module):
@@ -75,16 +76,19 @@ class HeadStack(nn.Module):
         normalised: Sequence[int] = [channels, *head.hidden[:-1]] if head.batch_norm else []
         self.norms = nn.ModuleList(_BatchNorm(members, size) for size in normalised)
         self.standardise = _Standardise(members, width) if head.pool == "stages" else None
+        # Dropout follows each hidden layer. A head without any drops features instead.
+        inputs = list(enumerate(widths[:-1])) if head.dropout else []
+        self.dropped = inputs[1:] or inputs
 
     @torch.no_grad()
-    def initialise(self, seed: int, fold: int) -> None:
+    def initialise(self, draw: InitialWeights) -> None:
         weights = [layer.get_parameter("weight") for layer in self.layers]
         for index, weight in enumerate(weights):
-            weight.copy_(initial_weights(seed, fold, index, *weight.shape[1:]))
+            weight.copy_(draw(index, *weight.shape[1:]))
         if self.settings.zero_init:
             weights[-1].zero_()
 
-    def forward(self, features: torch.Tensor, step: Step | None = None) -> torch.Tensor:
+    def forward(self, features: torch.Tensor, kept: Kept | None = None) -> torch.Tensor:
         """[images, features] to logits [images, members, classes]"""
         x, rate = features[:, None], self.settings.dropout
         if self.standardise:
@@ -94,9 +98,7 @@ class HeadStack(nn.Module):
                 x = x.relu()
             if index < len(self.norms):
                 x = self.norms[index](x)
-            # Dropout follows each hidden layer. A head without any drops features instead.
-            if step and rate and (index or len(self.layers) == 1):
-                kept = to_device(step.dropout_noise(index, x.shape[2]) >= rate, x.device)
-                x = x * (kept[:, None] / (1 - rate))
+            if kept and (site := (index, x.shape[2])) in self.dropped:
+                x = x * (kept[site][:, None] / (1 - rate))
             x = layer(x)
         return x

@@ -146,7 +146,8 @@ def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
         settings = settings | phase
     parts = []
     for fold in range(folds.count):
-        rows, _ = folds.training_rows(fold, early_stopping=bool(settings["early_stopping"]))
+        spared = bool(settings["early_stopping"]) or settings["hold_out"]
+        rows, _ = folds.training_rows(fold, early_stopping=spared)
         counts = np.bincount(folds.labels[rows], minlength=len(folds.classes))
         before = np.stack([counts, counts.sum() - counts]) / counts.sum()
         after = before * class_weights(settings["loss"], counts, folds.focus, settings["c"])

@@ -14,11 +14,11 @@ from orchestrator.models.fetching import require_published
 from orchestrator.models.weights import ensure_backbones, needed_backbones
 from orchestrator.run.ingest import ingest
 from orchestrator.scheduling.costs import Costs
-from orchestrator.scheduling.packing import make_packs
-from orchestrator.scheduling.retention import ALWAYS_KEPT_WEIGHTS
-from orchestrator.scheduling.sharing import Wanted, share_views
+from orchestrator.scheduling.packing import make_stacks
+from orchestrator.scheduling.sharing import share_views, views_read, worth_sharing
 from orchestrator.search.planner import Fit
 from orchestrator.study.backbones import Backbones
+from orchestrator.study.retention import ALWAYS_KEPT_WEIGHTS
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
@@ -89,13 +89,12 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         )
         dataset, costs = store.read_dataset(), Costs(store.folds, backbones)
         folds, budget = costs.folds, sweep.resources.cache_gb * 1e9
-        packs = make_packs([Fit(one, f) for one in shapes for f in range(folds.count)], costs, {})
-        views, waiting = dict[str, Wanted](), packs
-        while waiting:
-            now, wanted = share_views(waiting, costs, budget)
-            views |= wanted
-            started = set(map(id, now))
-            waiting = [pack for pack in waiting if id(pack) not in started]
+        fits = [Fit(one, fold) for one in shapes for fold in range(folds.count)]
+        waiting = stacks = make_stacks(fits, costs, {})
+        while waiting and worth_sharing(sweep, len(folds.labels)):
+            started = set(share_views(waiting, costs, budget))
+            waiting = [stack for stack in waiting if stack not in started]
+        views = views_read(stacks, len(folds.labels))
         sides = {one.last.image_size for one in every}
         disk = {
             "pixels": len(folds.labels) * dataset.info["channels"] * sum(side**2 for side in sides),
@@ -119,7 +118,7 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         configurations=len(chosen),
         fits=len(chosen) * folds.count,
         earlier_phase_fits=(len(every) - len(chosen)) * folds.count,
-        packs=len(packs),
+        packs=len(stacks),
         shared_views=len(views),
         disk_bytes=disk,
         weights=loaded,

@@ -103,11 +103,11 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
         write_tensors(store.sketches, {"sketches": sketches})
 
 
-def ensure_pixels(
-    store: Store, listing: Callable[[], Listing], sizes: Collection[int], run: RunJobs
-) -> None:
+def missing_pixels(
+    store: Store, listing: Callable[[], Listing], sizes: Collection[int]
+) -> list[DecodeJob]:
     if not any(pixel_shards(store, store.info, size).missing() for size in sizes):
-        return
+        return []
     earlier.list_as_then(store.root, stored := store.read_dataset(), listing())
     earlier.refuse_misread(store.root, images := stored.images, listing())
     jobs = _jobs(store, store.info, listing(), sizes, set())
@@ -118,4 +118,4 @@ def ensure_pixels(
     )
     for job in jobs:
         job.digests = digests[ranges[job.shard].start : ranges[job.shard].stop]
-    run(jobs)
+    return jobs

@@ -6,7 +6,7 @@ from orchestrator.data import earlier
 from orchestrator.data.listing import Listing, list_images
 from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, suggest
 from orchestrator.progress import Observer
-from orchestrator.run.runner import Runner
+from orchestrator.run.loop import run_study
 from orchestrator.study.arrays import read_tensors
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.ledger import Ledger
@@ -86,7 +86,7 @@ def with_weights(
             "not kept."
         )
         clear_stop(store)
-        Runner(store, sweep, None, observer).run(revive=lacking)
+        run_study(store, sweep, None, observer, retrain=lacking)
         if lacking := _lacking(ledger, chosen, observer):
             raise OrchestratorError(
                 f"Training {lacking[0].id} again failed or diverged. See {store.log}."

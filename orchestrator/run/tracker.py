@@ -25,7 +25,7 @@ class Tracker:
         self._next_look = time.monotonic()
         self._leader: str | None = None
 
-    def begin_round(self, at_once: int) -> None:
+    def recount(self, at_once: int) -> None:
         """`at_once` is how many packs can run side by side."""
         self.at_once = at_once
         planner, folds = self.planner, self.planner.ledger.folds.count
@@ -35,10 +35,10 @@ class Tracker:
         self.work_left = sum(self.left.values())
         finished = sum(len(planner.ledger.results(one.id)) for one in planner.contenders)
         self.total = (
-            len(planner.contenders) * folds if planner.revive else finished + len(unfinished)
+            len(planner.contenders) * folds if planner.retrain else finished + len(unfinished)
         )
         unproposed = (
-            0 if planner.revive else (planner.sweep.search.trials or 0) - len(planner.contenders)
+            0 if planner.retrain else (planner.sweep.search.trials or 0) - len(planner.contenders)
         )
         self.unproposed = max(0, unproposed) * folds
         self._axes = axes(planner.ledger)
@@ -70,7 +70,6 @@ class Tracker:
                 0.0, self.seconds * (self.work_left + unseen) / self.work_done / self.at_once
             )
         self.heart.run["seconds_left"] = left
-        self.heart.check()
         self.observer.progress(
             Progress("fits", done, self.total + self.unproposed, self._leader, left)
         )

@@ -39,7 +39,7 @@ class Costs:
         return self._of_shape(configuration, fold)[1]
 
     def _images(self, phase: Phase, fold: int) -> int:
-        return len(self.folds.training_rows(fold, early_stopping=bool(phase.early_stopping))[0])
+        return len(self.folds.training_rows(fold, early_stopping=phase.spares_stopping_patients)[0])
 
     def _epochs(self, configuration: Configuration, fold: int) -> range:
         *before, own = (

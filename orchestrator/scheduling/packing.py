@@ -1,29 +1,33 @@
-"""Groups fits that read the same inputs into packs, each one Ray Tune trial."""
+"""Groups fits into stacks, which take their steps as one, and stacks into packs, each one trial."""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from orchestrator.scheduling.costs import Costs
 from orchestrator.scheduling.views import View
 from orchestrator.search.planner import Fit
 from orchestrator.study.ledger import FitKey
 from orchestrator.sweep.configuration import OWN_SETTINGS, Configuration, Phase
+from orchestrator.text import short_hash
 
 MOST_MEMBERS = 128
 MOST_STACKED_WEIGHTS = 4_000_000
+MOST_LANES = 8  # more gain nothing on an H100
+MOST_STACKS_IN_A_PACK = 32
 
 
-@dataclass
-class Pack:
+@dataclass(eq=False)
+class Stack:
+    """One fit whose backbone learns, or several heads that read the same inputs."""
+
     fits: list[Fit]
     epochs: range
     views: list[View] = field(default_factory=list)  # one for each branch, if they are shared
     starts: list[list[str]] = field(default_factory=list)  # each fit's parents' weight files
-    workers: int = 1
-    threads: int = 1
-    resources: dict[str, float] = field(default_factory=dict)  # for each worker
 
     @property
     def configuration(self) -> Configuration:
@@ -43,36 +47,89 @@ class Pack:
     def fold(self) -> int:
         return self.fits[0].fold
 
+    @property
+    def keys(self) -> list[FitKey]:
+        return [fit.key for fit in self.fits]
 
-def _stacks(fits: list[Fit], width: int) -> list[list[Fit]]:
+    @cached_property
+    def kind(self) -> str:
+        """Equal for stacks whose steps run the same operations."""
+        phases = [fit.configuration.last for fit in self.fits]
+        optimizers = sorted({(p.optimizer, bool(p.momentum), bool(p.weight_decay)) for p in phases})
+        shared = self.phase.model_dump(mode="json", exclude={*OWN_SETTINGS, "epochs"})
+        several = len({phase.lr for phase in phases}) > 1, len(phases) > 1
+        return short_hash([shared, optimizers, several, bool(self.views)])
+
+
+class Thrift(NamedTuple):
+    """How a pack saves a GPU's memory."""
+
+    lanes: int = MOST_LANES
+    streams: bool = False  # its data, instead of keeping it there
+    replays: bool = True  # a graph holds about twice what an eager step does
+
+
+@dataclass(eq=False)
+class Pack:
+    stacks: list[Stack]  # of one shape, so that each takes about the memory that the first does
+    workers: int = 1
+    threads: int = 1
+    resources: dict[str, float] = field(default_factory=dict)  # for each worker
+    thrift: Thrift = field(default_factory=Thrift)
+    eager: dict[str, str] = field(default_factory=dict)  # kinds that are not replayed, and why
+
+
+def _cut(fits: list[Fit], width: int) -> list[list[Fit]]:
     """Sorted, so that members with one optimizer are neighbours and share its step."""
     fits = sorted(fits, key=lambda fit: [getattr(fit.configuration.last, k) for k in OWN_SETTINGS])
     # Cut at fixed widths, the stacks left on resume form again and so find their checkpoints.
     return [fits[start : start + width] for start in range(0, len(fits), width)]
 
 
-def make_packs(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int]) -> list[Pack]:
+def make_stacks(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int]) -> list[Stack]:
     alike: dict[tuple[int, int, str], list[Fit]] = defaultdict(list)
-    packs = []
+    stacks = []
     for fit in fits:
         if fit.configuration.backbone_is_pristine:
             alike[setbacks.get(fit.key, 0), fit.fold, fit.configuration.shape].append(fit)
         else:
-            packs.append(Pack([fit], costs.epochs(*fit)))
+            stacks.append(Stack([fit], costs.epochs(*fit)))
     for (failures, *_), members in alike.items():
         room = MOST_STACKED_WEIGHTS // costs.head_parameters(members[0].configuration.last)
         width = max(1, min(MOST_MEMBERS, room, len(members)) // 4**failures)
-        packs += [Pack(stack, costs.epochs(*members[0])) for stack in _stacks(members, width)]
-    # The longest go first, so that no device is left with a long pack at the end.
-    return sorted(packs, key=lambda p: -round(math.log2(costs.work(p.configuration, 0))))
+        stacks += [Stack(some, costs.epochs(*members[0])) for some in _cut(members, width)]
+    # The longest go first, so that no device is left with a long one at the end.
+    return sorted(stacks, key=lambda one: -round(math.log2(costs.work(one.configuration, 0))))
 
 
-def spread(packs: list[Pack], slots: int) -> list[Pack]:
+def spread(stacks: list[Stack], slots: int) -> list[Stack]:
     """Halves the widest stacks until every slot has work."""
-    packs = list(packs)
-    while len(packs) < slots and (splittable := [p for p in packs if p.views and p.fits[1:]]):
-        widest = max(splittable, key=lambda pack: len(pack.fits))
+    stacks = list(stacks)
+    while len(stacks) < slots and (splittable := [s for s in stacks if s.views and s.fits[1:]]):
+        widest = max(splittable, key=lambda stack: len(stack.fits))
         half = len(widest.fits) // 2
-        packs.append(Pack(widest.fits[half:], widest.epochs, widest.views))
-        widest.fits = widest.fits[:half]
+        stacks[stacks.index(widest)] = replace(widest, fits=widest.fits[:half])
+        stacks.append(replace(widest, fits=widest.fits[half:]))
+    return stacks
+
+
+def packs_for_gpus(
+    stacks: Sequence[Stack], costs: Costs, gpus: int, setbacks: Mapping[FitKey, int]
+) -> list[Pack]:
+    """Large enough to fill a GPU's lanes, and no larger than one GPU's share of the work."""
+    alike: dict[tuple[int, bool, str], list[Stack]] = defaultdict(list)
+    for stack in stacks:
+        failures = setbacks.get(stack.fits[0].key, 0)
+        alike[failures, bool(stack.views), stack.configuration.shape].append(stack)
+
+    def work(some: Sequence[Stack]) -> float:
+        return sum(len(stack.fits) * costs.work(*stack.fits[0]) for stack in some)
+
+    share, packs = work(stacks) / gpus, list[Pack]()
+    for (failures, *_), some in alike.items():
+        most = max(1, min(MOST_STACKS_IN_A_PACK, len(some)) // 4**failures)
+        count = min(len(some), max(math.ceil(len(some) / most), math.ceil(work(some) / share)))
+        # The first sets the number of lanes, and so should be the one that needs most memory.
+        some = sorted(some, key=lambda stack: (-len(stack.fits), stack.phase.optimizer == "sgd"))
+        packs += [Pack(some[start::count]) for start in range(count)]
     return packs

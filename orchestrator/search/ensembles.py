@@ -1,6 +1,7 @@
 """Chooses, fold by fold, the few configurations that do best when averaged."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,16 +32,14 @@ def complementary(folds: Sequence[Fold], metric: str) -> list[int]:
     return chosen
 
 
-def add_ensemble(ledger: Ledger) -> bool:
-    """Stores the ensemble of all that is complete. Returns whether there is enough for one."""
+def choose_ensemble(ledger: Ledger) -> dict[str, Any] | None:
+    """The ensemble of all that is complete, if there is enough for one."""
     names = sorted(name for name in ledger.settings if ledger.state(name) == "complete")
     if len(names) < FEWEST_MEMBERS:
-        return False
+        return None
     folds = list(ledger.standings.scores(names, range(ledger.folds.count)).folds)
     members = [
         sorted(names[i] for i in complementary(folds[:fold] + folds[fold + 1 :], ledger.metric))
         for fold in range(len(folds))
     ]
-    if (name := f"ensemble-{short_hash(members)[:6]}") not in ledger.ensembles:
-        ledger.record("ensembles", {"id": name, "members": members})
-    return True
+    return {"id": f"ensemble-{short_hash(members)[:6]}", "members": members}

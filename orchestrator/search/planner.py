@@ -1,19 +1,16 @@
-"""Which fits come next: plain logic over what the study holds."""
+"""Which fits come next: plain logic over what the study holds. It writes nothing."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from orchestrator.search.racing import can_tell, judge, unopposed
 from orchestrator.study.ledger import FitKey, Ledger
-from orchestrator.study.results import Result
 from orchestrator.study.runs import out_of_time
 from orchestrator.study.standings import merit
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
 
-ATTEMPTS = 3
-EXCUSES = 5
 BATCH = 8
 
 
@@ -25,25 +22,96 @@ class Fit(NamedTuple):
     def key(self) -> FitKey:
         return self.configuration.id, self.fold
 
+    @property
+    def parents(self) -> list["Fit"]:
+        return [Fit(parent, self.fold) for parent in self.configuration.parents]
+
+
+@dataclass(frozen=True)
+class Proposed:
+    configurations: list[Configuration]
+
+
+@dataclass(frozen=True)
+class Raced:
+    record: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ParentDiverged:
+    fit: Fit
+
+
+@dataclass(frozen=True)
+class ParentFailed:
+    fit: Fit
+    parent: Fit
+
+
+Decision = Proposed | Raced | ParentDiverged | ParentFailed
+
+
+class Plan(NamedTuple):
+    """Decisions must be stored, and the study planned again, before any fit starts."""
+
+    fits: Sequence[Fit] = ()  # all that they need exists
+    decisions: Sequence[Decision] = ()
+
 
 class Planner:
-    def __init__(self, ledger: Ledger, sweep: Sweep, revive: Sequence[Configuration] = ()) -> None:
-        """With `revive`, it plans only what gives those configurations their weights again."""
-        self.ledger, self.sweep, self.revive = ledger, sweep, revive
-        self.racing = sweep.search.race and not revive
-        self.setbacks: Counter[FitKey] = Counter()  # in a stack or alone
-        self.crashes: Counter[FitKey] = Counter()
-        self._excused: Counter[FitKey] = Counter()
-        self._lone_failures: dict[FitKey, float] = defaultdict(float)
-        self.given_up: dict[FitKey, dict[str, Any]] = {}
-        if revive:
-            self.contenders = list(revive)
-        elif sweep.search.method == "grid":
-            self.contenders = sweep.space.grid
-            ledger.register(self.contenders, "grid")
+    def __init__(
+        self,
+        ledger: Ledger,
+        sweep: Sweep,
+        given_up: Collection[FitKey] = (),
+        retrain: Sequence[Configuration] = (),
+    ) -> None:
+        """With `retrain`, it plans only what gives those configurations their weights again."""
+        self.ledger, self.sweep, self.given_up, self.retrain = ledger, sweep, given_up, retrain
+        self.racing = sweep.search.race and not retrain
+        if retrain or sweep.search.method == "grid":
+            self.contenders = list(retrain or sweep.space.grid)
         else:
             stored = map(Configuration, ledger.settings.values())
             self.contenders = [one for one in stored if sweep.space.locate(one)]
+
+    def plan(self) -> Plan:
+        """An empty plan means that the sweep is finished."""
+        if unstored := [one for one in self.contenders if one.id not in self.ledger.settings]:
+            return Plan(decisions=[Proposed(unstored)])
+        folds, alive = self.ledger.folds, self._alive()
+        # Those that cannot lose wait for no round of a race, and no round waits for them.
+        safe = unopposed(alive, ensemble=self.sweep.search.ensemble) if self.racing else []
+        rounds = [n for n in range(1, folds.count) if self.racing and can_tell(folds, n)]
+        for count in rounds:
+            if waiting := self._unfinished(alive, count):
+                return self._towards([*waiting, *self._unfinished(safe, folds.count)])
+            if raced := self._race(alive, safe, count):
+                return Plan(decisions=[raced])
+        if waiting := self._unfinished(alive, folds.count):
+            return self._towards(waiting)
+        proposed = self._proposals()
+        return Plan(decisions=[Proposed(proposed)] if proposed else [])
+
+    def admit(self, proposed: Proposed) -> None:
+        known = {one.id for one in self.contenders}
+        self.contenders += [one for one in proposed.configurations if one.id not in known]
+
+    def is_done(self, fit: Fit) -> bool:
+        if self.retrain:
+            return self._has_weights(fit) or self._diverged(fit)
+        return self.ledger.result(*fit.key) is not None
+
+    def unfinished(self) -> list[Fit]:
+        return self._unfinished(self._alive(), self.ledger.folds.count)
+
+    def with_ancestors(self, fits: Iterable[Fit]) -> list[Fit]:
+        """The fits, and the earlier phases that must be trained for them."""
+        every: dict[FitKey, Fit] = {}
+        for fit in fits:
+            lacking = (parent for parent in fit.parents if not self._has_weights(parent))
+            every |= {one.key: one for one in (*self.with_ancestors(lacking), fit)}
+        return list(every.values())
 
     def _diverged(self, fit: Fit) -> bool:
         return any(result.diverged for result in self.ledger.trainings(*fit.key))
@@ -51,75 +119,53 @@ class Planner:
     def _has_weights(self, fit: Fit) -> bool:
         return self.ledger.with_weights(*fit.key) is not None
 
-    def _is_done(self, fit: Fit) -> bool:
-        if self.revive:
-            return self._has_weights(fit) or self._diverged(fit)
-        return self.ledger.result(*fit.key) is not None
-
     def _alive(self) -> list[Configuration]:
         if not self.racing:
             return self.contenders
         out = ("dropped", "diverged")
         return [one for one in self.contenders if self.ledger.state(one.id) not in out]
 
-    def unfinished(self, folds: int | None = None) -> list[Fit]:
+    def _unfinished(self, configurations: Iterable[Configuration], folds: int) -> list[Fit]:
         """Configuration by configuration, so that complete ones arrive early."""
-        alive, total = self._alive(), self.ledger.folds.count
-        # Those that cannot lose need not wait for a round to end, which would leave cores idle.
-        safe = unopposed(alive, ensemble=self.sweep.search.ensemble) if folds else ()
-        limits = {one.id: total for one in safe}
-        fits = (Fit(one, f) for one in alive for f in range(limits.get(one.id, folds or total)))
-        return [fit for fit in fits if not self._is_done(fit) and fit.key not in self.given_up]
+        fits = (Fit(one, fold) for one in configurations for fold in range(folds))
+        return [fit for fit in fits if not self.is_done(fit) and fit.key not in self.given_up]
 
-    def with_ancestors(self, fits: Iterable[Fit]) -> list[Fit]:
-        """The fits, and the earlier phases that must be trained for them."""
-        every: dict[FitKey, Fit] = {}
-        for fit in fits:
-            lacking = (parent for parent in _parents(fit) if not self._has_weights(parent))
-            every |= {one.key: one for one in (*self.with_ancestors(lacking), fit)}
-        return list(every.values())
-
-    def _startable(self, fit: Fit) -> Iterator[Fit]:
+    def _first_steps(self, fit: Fit) -> Iterator[Fit | ParentDiverged | ParentFailed]:
         """The fit, or what it waits for. A fit shares the fate of an earlier phase."""
-        lacking = [parent for parent in _parents(fit) if not self._has_weights(parent)]
-        live = (p for p in lacking if not self._diverged(p) and p.key not in self.given_up)
-        waiting = [one for parent in live for one in self._startable(parent)]
+        lacking = [parent for parent in fit.parents if not self._has_weights(parent)]
         if any(map(self._diverged, lacking)):
-            self.ledger.commit([Result(*fit.key, diverged=True)])
-        elif causes := [self.given_up[p.key] for p in lacking if p.key in self.given_up]:
-            self._give_up([fit], causes[0])
+            yield ParentDiverged(fit)
+        elif failed := [parent for parent in lacking if parent.key in self.given_up]:
+            yield ParentFailed(fit, failed[0])
+        elif lacking:
+            yield from (step for parent in lacking for step in self._first_steps(parent))
         else:
-            yield from waiting if lacking else [fit]
+            yield fit
 
-    def _missing(self) -> list[Fit]:
-        total = self.ledger.folds.count
-        rounds = [n for n in range(1, total) if self.racing and can_tell(self.ledger.folds, n)]
-        for count in (*rounds, total):
-            fits = {
-                one.key: one
-                for fit in self.unfinished(count if count < total else None)
-                for one in self._startable(fit)
-            }
-            if fits:
-                return list(fits.values())
-            if count < total:
-                self._race(count)
-        return []
+    def _towards(self, goals: Iterable[Fit]) -> Plan:
+        fits, decisions = dict[FitKey, Fit](), dict[FitKey, Decision]()
+        for step in (step for goal in goals for step in self._first_steps(goal)):
+            if isinstance(step, Fit):
+                fits[step.key] = step
+            else:
+                decisions[step.fit.key] = step
+        return Plan(list(fits.values()), list(decisions.values()))
 
-    def _race(self, count: int) -> None:
+    def _race(
+        self, alive: Sequence[Configuration], safe: Sequence[Configuration], count: int
+    ) -> Raced | None:
         ledger = self.ledger
-        rivals = [c.id for c in self._alive() if all(ledger.result(c.id, f) for f in range(count))]
-        earlier = {name for one in ledger.rounds if one["folds"] == count for name in one["judged"]}
-        new = [name for name in rivals if name not in earlier and ledger.state(name) != "complete"]
-        if new:
-            ledger.record(
-                "races", judge(ledger, rivals, new, count, ensemble=self.sweep.search.ensemble)
-            )
+        rivals = [one.id for one in alive if all(ledger.result(one.id, f) for f in range(count))]
+        settled = {name for one in ledger.rounds if one["folds"] == count for name in one["judged"]}
+        settled |= {one.id for one in safe}
+        new = [name for name in rivals if name not in settled and ledger.state(name) != "complete"]
+        ensemble = self.sweep.search.ensemble
+        return Raced(judge(ledger, rivals, new, count, ensemble=ensemble)) if new else None
 
     def _room(self) -> int:
         """How many configurations the next batch of proposals may hold."""
         search = self.sweep.search
-        if self.revive or search.method == "grid":
+        if self.retrain or search.method == "grid":
             return 0
         if out_of_time(self.ledger.store, search, len(self.contenders)):
             return 0
@@ -127,9 +173,9 @@ class Planner:
         batch = search.batch or (search.trials if at_once else None) or BATCH
         return max(0, min(batch, search.trials - len(self.contenders))) if search.trials else batch
 
-    def _propose(self) -> bool:
+    def _proposals(self) -> list[Configuration]:
         if not (room := self._room()):
-            return False
+            return []
         from orchestrator.search.proposals import Proposer
 
         ledger, search = self.ledger, self.sweep.search
@@ -140,38 +186,4 @@ class Planner:
             (merits[name] for name in ledger.standings.ranked() if name in merits), default=0.0
         )
         merits |= {n: min(m, floor) for n, m in merits.items() if ledger.state(n) != "complete"}
-        proposed = Proposer(self.sweep.space, search).propose(self.contenders, merits, room)
-        ledger.register(proposed, search.method)
-        self.contenders += proposed
-        return bool(proposed)
-
-    def next_fits(self) -> list[Fit]:
-        """Fits that can start now. None are left when the sweep is finished."""
-        while not (fits := self._missing()) and self._propose():
-            pass
-        return fits
-
-    def _give_up(self, fits: Sequence[Fit], cause: dict[str, Any]) -> None:
-        self.given_up |= {fit.key: cause for fit in fits}
-        self.ledger.record("failures", cause | {"fits": [fit.key for fit in fits]})
-
-    def excuse(self, fits: Sequence[Fit]) -> bool:
-        """A lost node is no fault of these fits, unless it keeps happening to them."""
-        self._excused.update(fit.key for fit in fits)
-        return self._excused[fits[0].key] <= EXCUSES
-
-    def charge(
-        self, fits: Sequence[Fit], cause: dict[str, Any], *, crashed: bool, blame: float = 1
-    ) -> None:
-        """A stack that fails is split. Only a fit that fails by itself runs out of attempts."""
-        keys = [fit.key for fit in fits]
-        self.setbacks.update(keys)
-        self.crashes.update(keys if crashed else ())
-        if len(fits) == 1:
-            self._lone_failures[keys[0]] += blame
-            if self._lone_failures[keys[0]] >= ATTEMPTS:
-                self._give_up(fits, cause)
-
-
-def _parents(fit: Fit) -> list[Fit]:
-    return [Fit(parent, fit.fold) for parent in fit.configuration.parents]
+        return Proposer(self.sweep.space, search).propose(self.contenders, merits, room)

@@ -57,7 +57,9 @@ class Proposer:
         sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
         informed = self.search.method == "tpe" and attempt < TPE_TRIES
         if informed:
-            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8)
+            sampler = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=8, multivariate=True, constant_liar=True
+            )
         study = optuna.create_study(sampler=sampler, direction="maximize")
         study.add_trials(history if informed else [])
         trial = study.ask()

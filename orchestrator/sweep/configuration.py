@@ -86,6 +86,7 @@ class Phase(Section):
     weight_decay: Annotated[Number, Field(ge=0)] = 0.0
     micro_batch: Count = 0
     early_stopping: Count = 0
+    hold_out: bool = False
 
     @property
     def backbones(self) -> list[str]:
@@ -94,6 +95,10 @@ class Phase(Section):
     @property
     def has_fixed_features(self) -> bool:
         return self.trainable == "head" and not self.augmentation.active
+
+    @property
+    def spares_stopping_patients(self) -> bool:
+        return bool(self.early_stopping) or self.hold_out
 
     def run(self, images: int) -> Run:
         return Run(images, self.batch_size, self.epochs)
@@ -221,3 +226,20 @@ class Configuration:
         """Every ancestor, earliest first, and then this configuration."""
         *earlier, _ = lineage(self.settings)
         return [*(Configuration(settings) for phase in earlier for settings in phase), self]
+
+
+def as_swept(settings: dict[str, Any]) -> Configuration:
+    """No phase trains on the patients that a later phase stops on.
+
+    That changes what the earlier phases learn, so it is part of their settings and their ids.
+    """
+    written = Configuration(settings)
+    last = max((i for i, phase in enumerate(written.phases) if phase.early_stopping), default=0)
+    if all(phase.spares_stopping_patients for phase in written.phases[:last]):
+        return written
+    then = [dict(changes) for changes in written.settings["then"]]
+    for changes in then[:last]:
+        changes.pop("hold_out", None)
+    for changes, phase in zip(then[last : last + 1], written.phases[last + 1 :], strict=False):
+        changes["hold_out"] = phase.hold_out
+    return Configuration(written.settings | {"hold_out": True, "then": then})

@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from orchestrator.errors import InputError
-from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.configuration import Configuration, as_swept
 from orchestrator.sweep.fields import Number, Section, validate
 
 MAX_CONFIGURATIONS = 100_000
@@ -110,7 +110,7 @@ class Product:
         settings = self.settings
         for axis, value in zip(self.axes, values, strict=True):
             settings = _with(settings, axis.path, value)
-        return Configuration(settings)
+        return as_swept(settings)
 
     @cached_property
     def examples(self) -> list[list[Configuration]]:

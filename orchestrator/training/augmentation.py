@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from orchestrator.models.hardware import to_device
 from orchestrator.sweep.configuration import Augmentation
 from orchestrator.training.draws import augmentation_draws
 
@@ -24,12 +23,16 @@ def transforms(settings: Augmentation, draws: np.ndarray) -> np.ndarray:
     return np.array(rows, np.float32).transpose(2, 0, 1).copy()
 
 
+def resample(images: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
+    grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
 def augment(
     images: torch.Tensor, settings: Augmentation, seed: int, epoch: int | None, rows: np.ndarray
 ) -> torch.Tensor:
     """`images` is float [rows, channels, size, size]. Epoch None leaves them as they are."""
     if epoch is None or not settings.active:
         return images
-    theta = to_device(transforms(settings, augmentation_draws(seed, epoch, rows)), images.device)
-    grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    matrices = transforms(settings, augmentation_draws(seed, epoch, rows))
+    return resample(images, torch.from_numpy(matrices).to(images.device))

@@ -1,7 +1,6 @@
 """Every random draw, as a function of the data and never of the trial that makes it."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ def _epoch_draws(seed: int, epoch: int, images: int) -> np.ndarray:
 
 def augmentation_draws(seed: int, epoch: int, rows: np.ndarray) -> np.ndarray:
     """[rows, draws] between -1 and 1. A longer table starts with the shorter one."""
-    return _epoch_draws(seed, epoch, max(4096, 1 << int(rows.max()).bit_length()))[rows]
+    return _epoch_draws(seed, epoch, max(4096, 1 << int(rows.max(initial=0)).bit_length()))[rows]
 
 
 def batch_order(seed: int, fold: int, epoch: int, rows: np.ndarray) -> np.ndarray:
@@ -41,18 +40,9 @@ def backbone_seed(seed: int, fold: int, epoch: int) -> int:
     return _seed(seed, _BACKBONE, fold, epoch)
 
 
-class Step(NamedTuple):
-    """Some rows of one optimizer step's batch."""
-
-    seed: int
-    fold: int
-    epoch: int
-    number: int
-    batch: int
-    part: slice
-
-    def dropout_noise(self, layer: int, width: int) -> torch.Tensor:
-        """[rows, width]. Drawn for the whole batch, so that splitting it changes nothing."""
-        key = self.seed, _DROPOUT, self.fold, self.epoch, self.number, layer, width
-        generator = torch.Generator().manual_seed(_seed(*key))
-        return torch.rand(self.batch, width, generator=generator)[self.part]
+def dropout_noise(
+    seed: int, fold: int, epoch: int, step: int, layer: int, width: int, images: int
+) -> torch.Tensor:
+    """[images, width]. Drawn for the whole batch, so that splitting it changes nothing."""
+    key = seed, _DROPOUT, fold, epoch, step, layer, width
+    return torch.rand(images, width, generator=torch.Generator().manual_seed(_seed(*key)))

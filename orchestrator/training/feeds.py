@@ -1,24 +1,24 @@
 """Where a model's inputs come from: images that it augments itself, or features made earlier."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from orchestrator.models import cuts
-from orchestrator.models.hardware import inference_batch, to_device
+from orchestrator.models.hardware import inference_batch
 from orchestrator.sweep.configuration import Phase
-from orchestrator.training.augmentation import augment
+from orchestrator.training.augmentation import resample, transforms
+from orchestrator.training.devices import Device, Reader
+from orchestrator.training.draws import augmentation_draws
 
-if TYPE_CHECKING:
-    from orchestrator.models.backbone import Backbone
-
-Rows = Callable[[np.ndarray], np.ndarray]
+Batch = Sequence[torch.Tensor]  # each with a row for each image
 
 
 class Feed(Protocol):
+    device: Device
+
     @property
     def is_cheap(self) -> bool:
         """Whether scoring needs no backbone."""
@@ -26,66 +26,60 @@ class Feed(Protocol):
     @property
     def scoring_batch(self) -> int: ...
 
-    def __call__(self, rows: np.ndarray, epoch: int | None) -> list[torch.Tensor]:
-        """One input for each branch. Epoch None means without augmentation."""
+    def read(self, batches: Sequence[np.ndarray], epoch: int | None) -> Iterator[Batch]:
+        """All that differs between batches, on the device. Epoch None means no augmentation."""
+
+    def inputs(self, batch: Batch) -> list[torch.Tensor]:
+        """One for each branch. This is part of the step, so it may use nothing but `batch`."""
 
 
 @dataclass
 class ImageFeed:
-    pixels: Rows  # uint8 [rows, channels, size, size]
+    pixels: Reader  # uint8 [rows, channels, size, size]
     phase: Phase
     seed: int
-    device: torch.device
+    device: Device
     is_cheap = False
 
     @property
     def scoring_batch(self) -> int:
-        return inference_batch(self.phase.image_size, self.device)
+        return inference_batch(self.phase.image_size, self.device.place)
 
-    def __call__(self, rows: np.ndarray, epoch: int | None) -> list[torch.Tensor]:
-        images = to_device(self.pixels(rows), self.device) / 255
-        images = augment(images, self.phase.augmentation, self.seed, epoch, rows)
+    def read(self, batches: Sequence[np.ndarray], epoch: int | None) -> Iterator[Batch]:
+        if epoch is None or not self.phase.augmentation.active:
+            return zip(self.pixels(batches))
+        drawn = augmentation_draws(self.seed, epoch, np.concatenate(batches))
+        matrices = self.device.upload(transforms(self.phase.augmentation, drawn))
+        return zip(self.pixels(batches), matrices.split([len(b) for b in batches]), strict=True)
+
+    def inputs(self, batch: Batch) -> list[torch.Tensor]:
+        images = resample(batch[0] / 255, batch[1]) if batch[1:] else batch[0] / 255
         return [images] * len(self.phase.backbones)
 
 
 @dataclass
 class FeatureFeed:
-    views: Sequence[Callable[[int | None], Rows]]  # for each branch, the features of an epoch
-    device: torch.device
+    views: Sequence[Callable[[int | None], Reader]]  # for each branch, the features of an epoch
+    device: Device
     is_cheap: bool = True
 
     @property
     def scoring_batch(self) -> int:
         return 256 if self.is_cheap else 32
 
-    def __call__(self, rows: np.ndarray, epoch: int | None) -> list[torch.Tensor]:
-        return [to_device(view(epoch)(rows), self.device) for view in self.views]
+    def read(self, batches: Sequence[np.ndarray], epoch: int | None) -> Iterator[Batch]:
+        return zip(*(view(epoch)(batches) for view in self.views), strict=True)
 
-
-def batches(feed: Feed, rows: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, range(feed.scoring_batch, len(rows), feed.scoring_batch))
-
-
-@torch.no_grad()
-def compute_view(
-    backbone: "Backbone",
-    feed: ImageFeed,
-    rows: np.ndarray,
-    epoch: int | None,
-    cut: int | None = None,
-) -> np.ndarray:
-    """float32 [rows, features]"""
-    images = (feed(batch, epoch)[0] for batch in batches(feed, rows))
-    parts = [backbone(x) if cut is None else cuts.before(backbone, x, cut) for x in images]
-    return torch.cat(parts).cpu().numpy()
+    def inputs(self, batch: Batch) -> list[torch.Tensor]:
+        return list(batch)
 
 
 def fixed_features(
-    features: Sequence[np.ndarray], device: torch.device, *, is_cheap: bool = True
+    features: Sequence[np.ndarray], device: Device, *, is_cheap: bool = True
 ) -> FeatureFeed:
     """For each branch, the same array in every epoch."""
 
-    def view(array: np.ndarray) -> Callable[[int | None], Rows]:
-        return lambda epoch: array.__getitem__
+    def view(array: np.ndarray) -> Callable[[int | None], Reader]:
+        return lambda epoch: device.reader(array.__getitem__)
 
     return FeatureFeed(list(map(view, features)), device, is_cheap)

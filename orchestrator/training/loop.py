@@ -1,22 +1,29 @@
-"""The one training loop. A lone fit is a stack of one."""
+"""The one training loop. A lone fit is a stack of one.
+
+It is a generator, which pauses wherever another fit on the same device may go on.
+"""
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from orchestrator.models.classifier import Classifier, State
-from orchestrator.models.hardware import resolve_precision, to_device
+from orchestrator.models.hardware import resolve_precision
 from orchestrator.stats.metrics import Fold, Scores
 from orchestrator.sweep.configuration import Phase
 from orchestrator.sweep.schedules import SCHEDULES
 from orchestrator.training import draws
-from orchestrator.training.feeds import Feed
-from orchestrator.training.losses import LOSSES, StackLoss
+from orchestrator.training.devices import Lane, Pause, Step, Steps
+from orchestrator.training.feeds import Batch, Feed
+from orchestrator.training.losses import StackLoss
 from orchestrator.training.optimizers import StackOptimizer
+from orchestrator.training.scoring import logits_of, predict
 from orchestrator.training.stopping import EarlyStopping
 from orchestrator.training.team import ALONE, Team
 
@@ -38,26 +45,6 @@ class Split:
     inner: np.ndarray
     validation: np.ndarray
     first_epoch: int = 0  # earlier phases used the epochs before it
-
-
-@torch.no_grad()
-def logits_of(model: Classifier, feed: Feed, rows: np.ndarray, team: Team = ALONE) -> torch.Tensor:
-    """Each row is scored once, by one worker of the team."""
-    model.eval()
-    logits = torch.zeros(len(rows), model.members, model.classes, device=model.device)
-    size = min(feed.scoring_batch, math.ceil(len(rows) / team.size))
-    for start in team.share(range(0, len(rows), size)):
-        logits[start : start + size] = model(feed(rows[start : start + size], None))
-    team.add_up([logits])
-    return logits
-
-
-def predict(
-    model: Classifier, feed: Feed, rows: np.ndarray, loss: str, team: Team = ALONE
-) -> np.ndarray:
-    """float32 [members, rows, classes]"""
-    scores = LOSSES[loss].probabilities(logits_of(model, feed, rows, team))
-    return scores.transpose(0, 1).cpu().numpy()
 
 
 def _parts(size: int, micro_batch: int, workers: int) -> list[slice]:
@@ -84,42 +71,71 @@ class Training:
         counts = np.bincount(split.labels[split.train], minlength=split.classes)
         self.loss = StackLoss(phases, counts, split.focus, model.device)
         half = resolve_precision(self.phase.precision, model.device) == "fp16"
-        self.optimizer = StackOptimizer(model, phases, fp16=half and self.phase.trainable != "head")
+        self.optimizer = StackOptimizer(
+            model,
+            phases,
+            fp16=half and self.phase.trainable != "head",
+            capturable=feed.device.is_gpu,
+        )
         patience = [phase.early_stopping for phase in phases]
         self.stopping = EarlyStopping(model, patience) if all(patience) else None
         self.epochs = self.schedule.epochs(self.run)
         # [epochs, members]: training loss, held-out log loss and held-out accuracy.
         self.history = torch.full((self.epochs, len(phases), 3), torch.nan)
         self.clock = torch.zeros(2, dtype=torch.float64)  # epochs done, and seconds spent
+        self._total_loss = torch.zeros(model.members, device=model.device)  # in this epoch
+        self._dropped = model.dropped
+        self._usual_size = self.run.batch_size if self.run.steps_per_epoch > 1 else self.run.images
 
-    def _step(
-        self, rows: np.ndarray, labels: torch.Tensor, epoch: int, number: int
-    ) -> torch.Tensor:
-        total = torch.zeros(self.model.members, device=labels.device)
-        for part in self.team.share(_parts(len(rows), self.phase.micro_batch, self.team.size)):
-            step = draws.Step(self.split.seed, self.split.fold, epoch, number, len(rows), part)
-            loss = self.loss(self.model(self.feed(rows[part], epoch), step), labels[part])
-            self.optimizer.backward(loss.sum() / len(rows))
-            total += loss.detach()
+    def _own_parts(self, size: int) -> Sequence[slice]:
+        return self.team.share(_parts(size, self.phase.micro_batch, self.team.size))
+
+    def _step(self, size: int, *batch: torch.Tensor) -> None:
+        """One optimizer step. It may be replayed, so all that varies must arrive in `batch`."""
+        end, masks = 0, len(self._dropped)
+        for part in self._own_parts(size):
+            start, end = end, end + part.stop - part.start
+            labels, *tensors = (tensor[start:end] for tensor in batch)
+            kept = dict(zip(self._dropped, tensors[:masks], strict=True))
+            loss = self.loss(self.model(self.feed.inputs(tensors[masks:]), kept), labels)
+            self.optimizer.backward(loss.sum() / size)
+            self._total_loss += loss.detach()
         self.team.add_gradients(self.optimizer.parameters)
-        self.optimizer.step(self.schedule.factor(number, self.run))
-        return total
+        self.optimizer.step()
 
-    def _epoch(self, index: int) -> torch.Tensor:
+    def _batches(self, index: int, batches: list[np.ndarray]) -> Iterator[Batch]:
+        """This worker's part of each: labels, what dropout keeps, and then the feed's tensors."""
+        split, device, rate = self.split, self.feed.device, self.phase.head.dropout
+        epoch, first_step = split.first_epoch + index, index * self.run.steps_per_epoch
+        own = {size: np.r_[(slice(0), *self._own_parts(size))] for size in set(map(len, batches))}
+        rows = [batch[own[len(batch)]] for batch in batches]
+        labels = device.upload(split.labels[np.concatenate(rows)]).split([len(r) for r in rows])
+        for i, read in enumerate(self.feed.read(rows, epoch)):
+            size, key = len(batches[i]), (split.seed, split.fold, epoch, first_step + i)
+            noise = (draws.dropout_noise(*key, *site, size)[own[size]] for site in self._dropped)
+            yield labels[i], *(device.upload(drawn >= rate) for drawn in noise), *read
+
+    def _epoch(self, index: int, step: Step, lane: Lane) -> Steps[torch.Tensor]:
         """[members]: the mean training loss. Nothing waits for the device until the end."""
         split, size, per_epoch = self.split, self.run.batch_size, self.run.steps_per_epoch
-        epoch = split.first_epoch + index
+        epoch, first_step = split.first_epoch + index, index * per_epoch
         torch.manual_seed(draws.backbone_seed(split.seed, split.fold, epoch))
         order = draws.batch_order(split.seed, split.fold, epoch, split.train)
-        labels = to_device(split.labels[order], self.model.device)
-        total, end = torch.zeros(self.model.members, device=self.model.device), 0
+        batches = np.split(order, range(size, size * per_epoch, size))
+        batches = batches[: self.schedule.steps(self.run) - first_step]
+        self._total_loss.zero_()
         self.model.train()
-        for i in range(min(per_epoch, self.schedule.steps(self.run) - index * per_epoch)):
-            start, end = end, len(order) if i == per_epoch - 1 else end + size
-            total += self._step(order[start:end], labels[start:end], epoch, index * per_epoch + i)
-        self.team.add_up([total])
+        for i, batch in enumerate(self._batches(index, batches)):
+            self.optimizer.set_rate(self.schedule.factor(first_step + i, self.run))
+            if len(batches[i]) == self._usual_size:
+                yield step(*batch)
+            else:
+                self._step(len(batches[i]), *batch)
+                yield Pause.STEPPED
+        self.team.add_up([self._total_loss])
         self.team.average(self.model.statistics())
-        return total.cpu() / end
+        yield from lane.catch_up()
+        return self._total_loss.cpu() / sum(map(len, batches))
 
     def _held_out(self) -> np.ndarray:
         return predict(self.model, self.feed, self.split.validation, self.phase.loss, self.team)
@@ -129,35 +145,39 @@ class Training:
         scores = Scores([Fold(self.split.labels[self.split.validation], probabilities)])
         self.history[index, :, 1:] = torch.tensor(np.hstack([scores.log_loss(), scores.accuracy()]))
 
-    def _advance(self, index: int) -> bool:
-        """Trains one epoch. Returns whether any member has reason to go on."""
-        losses = self.history[index, :, 0] = self._epoch(index)
+    def _review(self, index: int, losses: torch.Tensor) -> bool:
+        """Ends an epoch. Returns whether any member has reason to go on."""
+        self.history[index, :, 0] = losses
         plotted_later = index + 1 == self.epochs and not self.stopping
         if not plotted_later and (self.feed.is_cheap or (index + 1) % CURVE_EPOCHS == 0):
             self._plot(index, self._held_out())
         going = losses.isfinite() | self.optimizer.scaler.is_enabled()
         if self.stopping:
             self.history[index, self.stopping.stopped] = torch.nan
-            labels = to_device(self.split.labels[self.split.inner], self.model.device)
+            labels = self.feed.device.upload(self.split.labels[self.split.inner])
             inner = self.loss(logits_of(self.model, self.feed, self.split.inner, self.team), labels)
             self.stopping.update(inner.cpu())
             going &= ~self.stopping.stopped
         return bool(going.any())
 
-    def finish(self, checkpoint: Callable[[State], object] = lambda state: None) -> None:
-        saved = time.monotonic()
-        for index in range(int(self.clock[0]), self.epochs):
-            start = time.monotonic()
-            going = self._advance(index)
-            now = time.monotonic()
-            self.clock += torch.tensor([1, now - start])
-            if not going:
-                break
-            # Saving now if the next epoch would pass the limit keeps any loss within it.
-            due = (now - saved) + (now - start) >= CHECKPOINT_SECONDS
-            if due and index + 1 < self.epochs and self.team.rank == 0:
-                checkpoint(self.state())
-                saved = time.monotonic()
+    def finish(self, lane: Lane, kind: str, checkpoint: Callable[[State], object]) -> Steps[None]:
+        """Fits of one `kind` take the same steps, and so can all be replayed or cannot."""
+        function, saved = partial(self._step, self._usual_size), time.monotonic()
+        alone = self.team.size == 1  # a team's step waits for its other workers
+        with closing(lane.step(function, self, kind) if alone else Step(function)) as step:
+            for index in range(int(self.clock[0]), self.epochs):
+                start, spent = time.monotonic(), lane.clock()
+                going = self._review(index, (yield from self._epoch(index, step, lane)))
+                paced = (step.seconds or 0) * self.run.steps_per_epoch
+                self.clock += torch.tensor([1, paced or lane.clock() - spent])
+                if not going:
+                    break
+                # Saving now if the next epoch would pass the limit keeps any loss within it.
+                now = time.monotonic()
+                due = (now - saved) + (now - start) >= CHECKPOINT_SECONDS
+                if due and index + 1 < self.epochs and self.team.rank == 0:
+                    yield from lane.aside(partial(checkpoint, self.state()))
+                    saved = time.monotonic()
         if self.stopping:
             self.stopping.restore_best()
 
@@ -180,10 +200,15 @@ class Training:
     def state(self) -> State:
         """All that going on needs: every draw and rate follows from the epoch."""
         moments = {f"optimizer/{name}": t for name, t in self.optimizer.tensors().items()}
-        return {name: t.cpu().numpy() for name, t in (self._in_place() | moments).items()}
+        tensors = self._in_place() | moments | {"total_loss": self._total_loss}
+        return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
 
     def restore(self, state: State) -> None:
         tensors = {name: torch.from_numpy(array) for name, array in state.items()}
+        self._total_loss.copy_(tensors.pop("total_loss", torch.zeros(())))
         for name, tensor in self._in_place().items():
             tensor.copy_(tensors.pop(name))
         self.optimizer.load({name.removeprefix("optimizer/"): t for name, t in tensors.items()})
+
+    def output_bias(self) -> np.ndarray:
+        return self.model.parts[0].head.layers[-1].get_parameter("bias").detach().cpu().numpy()

@@ -1,5 +1,6 @@
 """torch.optim's optimizers, over the members of a stack."""
 
+import inspect
 import itertools
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
@@ -12,6 +13,7 @@ from orchestrator.sweep.configuration import Phase
 
 # An optimizer that is not fused makes many passes, which are fast on what fits a CPU's cache.
 VALUES_IN_A_PIECE = 2**17
+_SCALER = "scaler."
 
 
 def _sharing_key(phase: Phase) -> tuple[Any, ...]:
@@ -32,10 +34,11 @@ class _Group:
         phases: list[Phase],
         span: slice | EllipsisType,
         fp16: bool,
+        capturable: bool,
     ) -> None:
         first, kind = phases[0], OPTIMIZERS[phases[0].optimizer]
         self.parameters, self.span = parameters, span
-        self.piece_size = VALUES_IN_A_PIECE if parameters[0].is_cpu and not kind.fused else None
+        self.piece_size = VALUES_IN_A_PIECE if not (capturable or kind.fused) else None
         self.weights = [parameter.detach()[span] for parameter in parameters]
         self.stepped, self.lr, self.rates = self.weights, first.lr, []
         if len({phase.lr for phase in phases}) > 1:
@@ -47,9 +50,14 @@ class _Group:
             options["fused"] = True
         if kind.takes_momentum:
             options["momentum"] = first.momentum
+        torch_class = getattr(torch.optim, kind.torch_class)
+        # A graph would keep a Python number as it was when captured.
+        self.rate = parameters[0].new_zeros(()) if capturable else None
+        if capturable and "capturable" in inspect.signature(torch_class).parameters:
+            options |= {"capturable": True, "foreach": not kind.fused}
         self.pieces = list(map(self._cut, self.stepped))
         every = list(itertools.chain(*self.pieces))
-        self.optimizer = getattr(torch.optim, kind.torch_class)(every, self.lr, **options)
+        self.optimizer = torch_class(every, self.lr, **options)
         # Fused SGD would leave its momentum unset if the scaler skipped the first step.
         for piece in every if fp16 and options.get("momentum") else ():
             self.optimizer.state[piece]["momentum_buffer"] = torch.zeros_like(piece)
@@ -59,12 +67,15 @@ class _Group:
         flat = tensor.as_strided([tensor.numel()], [1])
         return flat.split(self.piece_size) if self.piece_size else [flat]
 
-    def step(self, factor: float, scaler: torch.amp.GradScaler) -> None:
+    def set_rate(self, factor: float) -> None:
+        rate = self.lr * factor
+        self.optimizer.param_groups[0]["lr"] = rate if self.rate is None else self.rate.fill_(rate)
+
+    def step(self, scaler: torch.amp.GradScaler) -> None:
         for pieces, parameter in zip(self.pieces, self.parameters, strict=True):
             if parameter.grad is not None:
                 for piece, slope in zip(pieces, self._cut(parameter.grad[self.span]), strict=True):
                     piece.grad = slope
-        self.optimizer.param_groups[0]["lr"] = self.lr * factor
         scaler.step(self.optimizer)
         for piece in itertools.chain(*self.pieces):
             piece.grad = None
@@ -81,48 +92,62 @@ class _Group:
                 others = (state[name] for state in rest)
                 yield f"{index}.{name}", torch.cat([value, *others]) if joined else value
 
-    def load(self, tensors: dict[str, torch.Tensor]) -> None:
-        saved = self.optimizer.state_dict()
-        starts = [0, *itertools.accumulate(map(len, self.pieces))]
-        for key, value in tensors.items():
-            index, name = key.split(".")
-            sizes = list(map(len, self.pieces[int(index)]))
-            parts = [value] * len(sizes) if name == "step" else value.split(sizes)
-            for number, part in enumerate(parts, starts[int(index)]):
-                saved["state"].setdefault(number, {})[name] = part.clone()
-        self.optimizer.load_state_dict(saved)
+    def load(self, index: int, name: str, value: torch.Tensor) -> None:
+        """In place where the state exists, since a graph may hold it."""
+        pieces = self.pieces[index]
+        parts = [value] * len(pieces) if name == "step" else value.split(list(map(len, pieces)))
+        for piece, part in zip(pieces, parts, strict=True):
+            if name in (state := self.optimizer.state[piece]):
+                state[name].copy_(part)
+            else:
+                state[name] = part.to(piece.device, copy=True)
 
 
 class StackOptimizer:
-    def __init__(self, model: torch.nn.Module, phases: Sequence[Phase], *, fp16: bool) -> None:
+    def __init__(
+        self, model: torch.nn.Module, phases: Sequence[Phase], *, fp16: bool, capturable: bool
+    ) -> None:
         self.parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
-        self.scaler = torch.amp.GradScaler(enabled=fp16)
+        self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=fp16)
         self.groups, start = [], 0
+        self._factor: float | None = None
         for _, alike in itertools.groupby(phases, _sharing_key):
             members = list(alike)
             span = slice(start, start + len(members)) if len(phases) > 1 else ...
-            self.groups.append(_Group(self.parameters, members, span, fp16))
+            self.groups.append(_Group(self.parameters, members, span, fp16, capturable))
             start += len(members)
+
+    def set_rate(self, factor: float) -> None:
+        """`factor` multiplies each member's own."""
+        if factor != self._factor:
+            self._factor = factor
+            for group in self.groups:
+                group.set_rate(factor)
 
     def backward(self, loss: torch.Tensor) -> None:
         self.scaler.scale(loss).backward()
 
-    def step(self, factor: float) -> None:
+    def step(self) -> None:
         for group in self.groups:
-            group.step(factor, self.scaler)
+            group.step(self.scaler)
         self.scaler.update()
         for parameter in self.parameters:
             parameter.grad = None
 
     def tensors(self) -> dict[str, torch.Tensor]:
+        scaler = self.scaler.state_dict()
         return {
             f"{number}.{name}": value
             for number, group in enumerate(self.groups)
             for name, value in group.tensors()
-        }
+        } | {f"{_SCALER}{name}": torch.tensor(value) for name, value in scaler.items()}
 
     def load(self, tensors: dict[str, torch.Tensor]) -> None:
-        for number, group in enumerate(self.groups):
-            prefix = f"{number}."
-            own = {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
-            group.load(own)
+        scaler = self.scaler.state_dict()
+        for key, value in tensors.items():
+            if key.startswith(_SCALER):
+                scaler[key.removeprefix(_SCALER)] = value.item()
+            else:
+                group, index, name = key.split(".")
+                self.groups[int(group)].load(int(index), name, value)
+        self.scaler.load_state_dict(scaler)

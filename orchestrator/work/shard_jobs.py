@@ -18,9 +18,10 @@ from orchestrator.work.worker import claim_device, require_sight
 
 if TYPE_CHECKING:
     from orchestrator.models.backbone import Backbone
+    from orchestrator.training.devices import Device
 
 
-@dataclass
+@dataclass(eq=False)
 class DecodeJob:
     shard: int
     files: list[str]
@@ -45,7 +46,7 @@ class DecodeJob:
             write_table(self.facts_file, pd.DataFrame(facts))
 
 
-@dataclass
+@dataclass(eq=False)
 class ViewJob:
     view: View
     epoch: int | None
@@ -53,25 +54,32 @@ class ViewJob:
     threads: int
     gpus: float
     # A worker keeps the backbone of its last job, since the next one usually wants it too.
-    _loaded: ClassVar[dict[Any, "Backbone"]] = {}
+    _loaded: ClassVar[dict[Any, tuple["Backbone", "Device"]]] = {}
 
     def __call__(self, store: Store) -> None:
         from orchestrator.models.assembly import load_backbone
         from orchestrator.models.hardware import resolve_precision
-        from orchestrator.training.feeds import ImageFeed, compute_view
+        from orchestrator.training.devices import own_clock
+        from orchestrator.training.feeds import ImageFeed
+        from orchestrator.training.gpu import current_gpu
+        from orchestrator.training.scoring import compute_view
 
         phase = self.view.phase
-        device = claim_device(self.threads, self.gpus)
-        if (key := (self.view.folder(None), device)) not in self._loaded:
+        gpu = self.gpus and current_gpu()
+        if (key := (self.view.folder(None), self.threads, gpu)) not in self._loaded:
             self._loaded.clear()
-            self._loaded[key] = load_backbone(store.backbones, self.view.backbone, phase).to(device)
+            device = claim_device(self.threads, self.gpus)
+            backbone = load_backbone(store.backbones, self.view.backbone, phase).to(device.place)
+            self._loaded[key] = backbone, device
+        backbone, device = self._loaded[key]
         pixels = pixel_shards(store, store.info, phase.image_size)
-        feed = ImageFeed(pixels.take, phase, store.folds.seed, device)
-        start, rows = time.perf_counter(), np.array(pixels.ranges[self.shard])
-        features = compute_view(self._loaded[key], feed, rows, self.epoch, self.view.cut)
+        feed = ImageFeed(device.reader(pixels.take), phase, store.folds.seed, device)
+        clock = time.perf_counter if self.gpus else own_clock
+        start, rows = clock(), np.array(pixels.ranges[self.shard])
+        features = compute_view(backbone, feed, rows, self.epoch, self.view.cut)
         facts = {
-            "seconds": time.perf_counter() - start,
-            "precision": resolve_precision(phase.precision, device),
+            "seconds": clock() - start,
+            "precision": resolve_precision(phase.precision, device.place),
         }
         write_shard(
             view_shards(store, self.view.folder(self.epoch)).file(self.shard), features, facts

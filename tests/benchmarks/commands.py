@@ -1,7 +1,7 @@
 """Times each command and its Python call on a tenth of a data set and on all of it, and then
 sweeps of other shapes on the tenth.
 
-    python -m tests.benchmarks.commands DATA [commands] [shapes]
+    python -m tests.benchmarks.commands DATA [commands] [start] [shapes]
 
 The Python calls share one process, so they leave out imports.
 """
@@ -80,6 +80,15 @@ def time_shapes(data, folder):
         print(f"{name}: {taken:.0f} s, {peak:.1f} GB", flush=True)
 
 
+def time_start(data, folder):
+    """The smallest run against the import that no run can do without, in turns."""
+    sweep = write_sweep(folder, {"data": {"path": str(data)}, "training": BASE | {"epochs": 1}})
+    for turn in range(5):
+        floor = measure([sys.executable, "-c", "import torch, timm"])[0]
+        own = measure([*COMMAND, "run", sweep, "--out", folder / f"start-{turn}"])[0]
+        print(f"start: import {floor:.1f} s, run {own:.1f} s, {own / floor:.2f}x", flush=True)
+
+
 def main(data, *parts):
     with tempfile.TemporaryDirectory() as scratch:
         folder, data = Path(scratch), Path(data).absolute()
@@ -89,6 +98,8 @@ def main(data, *parts):
         for images in (folder / "tenth", data) if "commands" in parts else ():
             print(f"{len(list(images.glob('*/*')))} images")
             time_commands(images, folder / f"on-{images.name}")
+        if "start" in parts:
+            time_start(folder / "tenth", folder)
         if "shapes" in parts:
             time_shapes(folder / "tenth", folder)
 

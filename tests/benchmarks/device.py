@@ -7,6 +7,7 @@ It needs no Ray. The plain loop does not even augment.
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import timm
@@ -15,15 +16,18 @@ import torch
 from orchestrator.allocator import keep_freed_memory
 from orchestrator.models.backbone import Backbone
 from orchestrator.models.classifier import Classifier, Trunk
-from orchestrator.models.hardware import default_device, device_name
 from orchestrator.sweep.configuration import Configuration
+from orchestrator.training.draws import initial_weights
 from orchestrator.training.feeds import ImageFeed
+from orchestrator.training.lanes import side_by_side
 from orchestrator.training.loop import Split, Training
+from orchestrator.training.probe import best_device
 
 BATCH = 32
 
 
 def plain(name, pixels, labels, device):
+    device = device.place
     net = timm.create_model(name, num_classes=3).to(device)
     optimizer = torch.optim.Adam(net.parameters())
     for _ in range(2):  # the first epoch warms up
@@ -46,25 +50,27 @@ def ours(name, pixels, labels, device):
     phase = Configuration(settings | {"trainable": "all", "augmentation": "light"}).last
     backbone = Backbone(name, phase.image_size).configure(phase)
     model = Classifier([Trunk(backbone.channels, backbone.channels, backbone)], phase.head, 1, 3)
-    model.initialise(0, 0)
+    model.initialise(partial(initial_weights, 0, 0))
     rows = np.arange(len(pixels))
     feed, split = (
-        ImageFeed(pixels.__getitem__, phase, 0, device),
+        ImageFeed(device.keep("pixels", pixels.__getitem__, len(pixels)), phase, 0, device),
         Split(labels, 3, 0, 0, 0, rows, rows, rows),
     )
     for _ in range(2):
-        (training := Training(model.to(device), feed, [phase], split)).finish()
-    return training.clock[1].item()
+        training = Training(model.to(device.place), feed, [phase], split)
+        start = time.perf_counter()
+        (end,) = side_by_side(device, [partial(training.finish, kind=name, checkpoint=id)], 1)
+        assert end == (0, None), end
+    return time.perf_counter() - start
 
 
 def main(name="resnet18", size=224, images=2048):
-    device, random = default_device(), np.random.default_rng(0)
+    device, random = best_device(print), np.random.default_rng(0)
     pixels = random.integers(256, size=(int(images), 1, int(size), int(size)), dtype=np.uint8)
     labels = random.integers(3, size=len(pixels))
     theirs, own = (len(pixels) / loop(name, pixels, labels, device) for loop in (plain, ours))
     print(
-        f"{device_name(device)}, images a second: plain {theirs:.0f}, ours {own:.0f}, "
-        f"{own / theirs:.2f}x"
+        f"{device.name}, images a second: plain {theirs:.0f}, ours {own:.0f}, {own / theirs:.2f}x"
     )
 
 

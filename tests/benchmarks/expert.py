@@ -2,7 +2,8 @@
 
 One trial per configuration on reused actors, images decoded once, bf16 where the hardware has it,
 channels-last, fused optimizers, and frozen features computed once when nothing is augmented.
-It borrows only Ray's private start-up from the product.
+On a GPU, eight trials share the device and keep the pixels on it, and heads train on the cores.
+It borrows only Ray's private start-up and the named augmentations from the product.
 
     python tests/benchmarks/expert.py SWEEP DATA [training-key=VALUE ...]
 """
@@ -24,10 +25,13 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from orchestrator.execution.privacy import private_ray
+from orchestrator.sweep.catalog import AUGMENTATIONS
 
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
-BF16 = CUDA or any(torch.cpu.get_capabilities().get(f) for f in ("avx512_bf16", "amx_bf16"))
+BF16 = CUDA or bool(re.search(r"(avx512|amx)_bf16", Path("/proc/cpuinfo").read_text()))
+TRIALS_ON_A_GPU = 8
+DEFAULTS = {"trainable": "head", "augmentation": "none", "image_size": 224, "epochs": 10, "c": 1}
 
 
 def make_optimizer(name, parameters, lr):
@@ -52,14 +56,10 @@ def augment(images, settings):
 
 
 def embed(backbone, pixels, augmentation=None):
-    images = torch.tensor(pixels, device=DEVICE)[:, None] / 255
+    images = pixels[:, None] / 255
     if augmentation:
         images = augment(images, augmentation)
-    mean, std = (
-        torch.tensor(backbone.pretrained_cfg[key], device=DEVICE).view(3, 1, 1)
-        for key in ("mean", "std")
-    )
-    images = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+    images = ((images - backbone.mean) / backbone.std).contiguous(memory_format=torch.channels_last)
     with torch.autocast(DEVICE, torch.bfloat16, enabled=BF16):
         return backbone(images).float()
 
@@ -79,8 +79,8 @@ def learning_modules(backbone, trainable):
 
 def train(settings, backbone, head, inputs, labels, rows, focus):
     """One phase. `backbone` is None when `inputs` are already features."""
-    augmentation = None if settings["augmentation"] == "none" else settings["augmentation"]
-    class_weights = torch.ones(head.out_features, device=DEVICE)
+    augmentation = AUGMENTATIONS.get(str(settings["augmentation"]), settings["augmentation"])
+    class_weights = torch.ones(head.out_features, device=labels.device)
     class_weights[focus] = settings["c"]
     parameters = list(head.parameters())
     if backbone is not None:
@@ -89,11 +89,12 @@ def train(settings, backbone, head, inputs, labels, rows, focus):
             parameters += module.train().requires_grad_().parameters()
     optimizer = make_optimizer(settings["optimizer"], parameters, settings["lr"])
     for _ in range(settings["epochs"]):
-        for batch in torch.from_numpy(np.random.permutation(rows)).split(settings["batch_size"]):
+        order = torch.from_numpy(np.random.permutation(rows)).to(labels.device)
+        for batch in order.split(settings["batch_size"]):
             if backbone is None:
                 features = inputs[batch]
             else:
-                features = embed(backbone, inputs[batch.numpy()], augmentation)
+                features = embed(backbone, inputs[batch], augmentation)
             loss = F.cross_entropy(head(features), labels[batch], class_weights, reduction="sum")
             optimizer.zero_grad()
             (loss / len(batch)).backward()
@@ -106,7 +107,7 @@ def is_fixed(settings):
 
 def fit(config, backbone, pixels, features, labels, rows, held, focus):
     width = features.shape[1] if backbone is None else backbone.num_features
-    head = torch.nn.Linear(width, int(labels.max()) + 1).to(DEVICE)
+    head = torch.nn.Linear(width, int(labels.max()) + 1).to(labels.device)
     settings = dict(config)
     for changes in [{}, *config.get("then", ())]:
         settings |= changes
@@ -124,11 +125,13 @@ def trial(config, backbones, pixels, features, labels, folds, focus):
     torch.manual_seed(0)
     np.random.seed(0)
     name = config["backbone"]
-    targets = torch.tensor(labels, device=DEVICE)
-    fixed = torch.tensor(features[name], device=DEVICE) if features else None
+    device = DEVICE if backbones else "cpu"
+    targets = torch.tensor(labels, device=device)
+    fixed = torch.tensor(features[name], device=device) if features else None
+    pixels = torch.tensor(pixels, device=device) if backbones else None
     predicted, aucs = np.zeros_like(labels), []
     for rows, held in folds:
-        backbone = backbones and copy.deepcopy(backbones[name])
+        backbone = backbones and copy.deepcopy(backbones[name]).to(device)
         scores = fit(config, backbone, pixels, fixed, targets, rows, held, focus)
         predicted[held] = scores.argmax(1)
         aucs.append(np.mean([roc_auc_score(labels[held] == k, s) for k, s in enumerate(scores.T)]))
@@ -143,16 +146,26 @@ def space(settings):
     return axes | ({"then": list(map(space, settings["then"]))} if "then" in settings else {})
 
 
+def create(name, pretrained):
+    net = timm.create_model(name, pretrained, num_classes=0)
+    for key in ("mean", "std"):
+        net.register_buffer(key, torch.tensor(net.pretrained_cfg[key]).view(3, 1, 1))
+    return net.to(memory_format=torch.channels_last)
+
+
 def main(sweep_file, data, *overrides):
     sweep = yaml.safe_load(Path(sweep_file).read_text())
-    settings = sweep["training"] | {
-        key: yaml.safe_load(value) for key, value in (item.split("=") for item in overrides)
-    }
+    settings = (
+        DEFAULTS
+        | sweep["training"]
+        | {key: yaml.safe_load(value) for key, value in (item.split("=") for item in overrides)}
+    )
     settings["lr"] = [float(lr) for lr in np.atleast_1d(settings["lr"])]
     files = sorted(Path(data).glob("*/*"))
     classes, labels = np.unique([file.parent.name for file in files], return_inverse=True)
     patients = [re.sub(r"^(\d{8})_\d{3}.*", r"\1", file.name) for file in files]
-    splitter = StratifiedGroupKFold(sweep["validation"]["folds"], shuffle=True, random_state=0)
+    count = sweep.get("validation", {}).get("folds", 5)
+    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=0)
     folds = list(splitter.split(files, labels, patients))
     focus = next(k for k, name in enumerate(classes) if "covid" in name.lower())
     size = (settings["image_size"],) * 2
@@ -160,14 +173,14 @@ def main(sweep_file, data, *overrides):
         pixels = np.stack(list(pool.map(lambda f: Image.open(f).convert("L").resize(size), files)))
 
     backbones = {
-        str(name): timm.create_model(name, pretrained=True, num_classes=0).to(
-            DEVICE, memory_format=torch.channels_last
-        )
+        str(name): create(name, settings.get("pretrained", True))
         for name in np.atleast_1d(settings["backbone"])
     }
     features = {}
     if is_fixed(settings):
-        features = {name: embed_all(net, pixels).cpu().numpy() for name, net in backbones.items()}
+        on_device = torch.tensor(pixels, device=DEVICE)
+        for name, net in backbones.items():
+            features[name] = embed_all(net.to(DEVICE), on_device).cpu().numpy()
         if "then" not in settings:
             backbones = pixels = None
 
@@ -175,11 +188,12 @@ def main(sweep_file, data, *overrides):
         import ray
         from ray import tune
 
-        ray.init(address="local", include_dashboard=False, _temp_dir=str(scratch))
+        ray.init(address="local", include_dashboard=False)
         shared = {"backbones": backbones, "pixels": pixels, "features": features}
         trainable = tune.with_parameters(trial, **shared, labels=labels, folds=folds, focus=focus)
+        share = 1 / TRIALS_ON_A_GPU if CUDA and backbones else 0
         results = tune.Tuner(
-            tune.with_resources(trainable, {"cpu": 1, "gpu": int(CUDA)}),
+            tune.with_resources(trainable, {"cpu": 1, "gpu": share}),
             param_space=space(settings),
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(storage_path=str(scratch / "tune"), verbose=0),

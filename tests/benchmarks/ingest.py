@@ -1,4 +1,4 @@
-"""Times reading images into a study, with Ray already started.
+"""Times reading images into a study, as a run does: beside its workers' start.
 
 python -m tests.benchmarks.ingest large   1024-pixel PNGs, against bare Pillow on all cores
 python -m tests.benchmarks.ingest many    10,000 and 100,000 small images, audit included
@@ -16,9 +16,6 @@ import numpy as np
 from PIL import Image
 
 import orchestrator
-from orchestrator.execution.privacy import environment
-from orchestrator.execution.session import Session
-from orchestrator.storage import Location
 from tests.support import tiny_sweep
 
 
@@ -49,7 +46,7 @@ class Clock(orchestrator.Observer):
     def progress(self, progress):
         if progress.stage == "decoding":
             self.decoding.append(time.perf_counter())
-        if progress.stage == "shared views":
+        if progress.stage == "fits":
             raise self.Done
 
 
@@ -64,19 +61,12 @@ def ingest(data, size):
         return clock.decoding[-1] - clock.decoding[0], time.perf_counter() - start
 
 
-def warm_up(folder):
-    warm = Path(tempfile.mkdtemp(dir=folder), "warm")
-    write_images(warm, 400, 768)  # enough for every core's worker to start
-    ingest(warm, 32)
-
-
 def large(folder):
     files = write_images(folder / "large", 2000, 1024)
     start = time.perf_counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda file: Image.open(file).resize((224, 224)), files))
     bare = time.perf_counter() - start
-    warm_up(folder)
     ours = ingest(folder / "large", 224)[0]
     yield f"Pillow {bare:.1f} s, ours {ours:.1f} s, {ours / bare:.2f}x"
 
@@ -84,19 +74,14 @@ def large(folder):
 def many(folder):
     for count in (10_000, 100_000):
         write_images(folder / str(count), count, 48)
-        warm_up(folder)
         seconds = ingest(folder / str(count), 32)[1]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        yield f"{count} images: {seconds:.1f} s, driver's peak {peak:.2f} GB"
+        yield f"{count} images: {seconds:.1f} s, peak {peak:.2f} GB"
 
 
 def main(case):
-    with tempfile.TemporaryDirectory() as scratch, Session(Location.of(scratch) / "log") as session:
-        # Otherwise Ray ends a warm worker between two runs, and start-up is timed after all.
-        session.enter_context(environment({"RAY_idle_worker_killing_time_threshold_ms": "600000"}))
-        session.start()
-        lines = list({"large": large, "many": many}[case](Path(scratch)))
-    print(*lines, sep="\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        print(*{"large": large, "many": many}[case](Path(scratch)), sep="\n")
 
 
 if __name__ == "__main__":

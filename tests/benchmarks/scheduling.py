@@ -4,72 +4,62 @@ python -m tests.benchmarks.scheduling plan
 python -m tests.benchmarks.scheduling slots [GPUS] [SECONDS_A_PACK]
 """
 
+import os
 import sys
 import tempfile
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from orchestrator.execution.privacy import private_ray
+import orchestrator
+from orchestrator.data.phantoms import make_phantoms
+from orchestrator.execution.client import RayEngine
+from orchestrator.study.store import Store
+from tests.execution.watched import sleep
+from tests.in_process import InProcess, without_ray
+from tests.support import tiny_sweep
+
+
+class Planned(BaseException):
+    pass
+
+
+class OnlyPlans(InProcess):
+    def collect(self):
+        raise Planned
 
 
 def plan():
-    import orchestrator
-    from orchestrator.data.phantoms import make_phantoms
-    from orchestrator.execution import tuning
-    from tests.support import tiny_sweep, without_ray
-
-    class Planned(BaseException):
-        pass
-
-    def stop(study, packs, *rest):
-        raise Planned(sum(len(pack.fits) for pack in packs), len(packs))
-
-    with tempfile.TemporaryDirectory() as scratch, without_ray():
-        sweep = tiny_sweep(make_phantoms(Path(scratch, "xrays"), 60, 32)) | {
-            "validation": {"folds": 5}
-        }
-        orchestrator.run(sweep, Path(scratch, "study"))
-        tuning.run_packs = stop
+    with tempfile.TemporaryDirectory() as scratch:
+        sweep = tiny_sweep(make_phantoms(Path(scratch, "xrays"), 60, 32))
+        sweep["validation"] = {"folds": 5}
+        with without_ray():
+            orchestrator.run(sweep, Path(scratch, "study"))
         axes = {"lr": list(np.geomspace(1e-6, 1, 100)), "c": list(range(1, 51))}
         axes["optimizer"] = ["sgd", "adadelta", "adam", "rmsprop"]
         for trainable in ("head", "all"):
             wide = sweep | {"training": sweep["training"] | axes | {"trainable": trainable}}
             start = time.perf_counter()
-            try:
+            with without_ray(kind=OnlyPlans) as ran, suppress(Planned):
                 orchestrator.run(wide, Path(scratch, "study"))
-            except Planned as planned:
-                fits, packs = planned.args
-                print(
-                    f"{trainable}: {fits} fits in {packs} packs, "
-                    f"{time.perf_counter() - start:.1f} s"
-                )
+            seconds = time.perf_counter() - start
+            print(f"{trainable}: {len(ran.packs)} packs handed over, {seconds:.1f} s")
 
 
 def slots(gpus=64, seconds=15):
     gpus, seconds, spans = int(gpus), float(seconds), []
-    with private_ray() as scratch:
-        import ray
-
-        from orchestrator.execution import session, tuning
-        from orchestrator.execution.privacy import environment
-        from orchestrator.scheduling.packing import Pack
-
-        class Sleeper(tuning.PackTrial):
-            def _train(self):
-                start = time.time()
-                time.sleep(seconds)
-                return start, time.time(), ray.get_gpu_ids()[0]
-
-        options = {"num_cpus": gpus, "num_gpus": gpus, "include_dashboard": False}
-        ray.init(address="local", _temp_dir=str(scratch), object_store_memory=2 * 10**8, **options)
-        packs = [Pack([], range(0), resources={"CPU": 1, "GPU": 1}) for _ in range(gpus * 8)]
-        with environment(session.SETTINGS):
-            tuning.run_packs(
-                ("", ""), packs, gpus, scratch, lambda _, o: spans.append(o["value"]), trial=Sleeper
-            )
-        ray.shutdown()
+    os.environ["RAY_OVERRIDE_RESOURCES"] = f'{{"CPU": {gpus}, "GPU": {gpus}}}'
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Store.open_or_create(scratch)
+        engine = RayEngine((scratch, scratch), store.log, lambda: None)
+        for _ in range(gpus * 8):
+            engine.train(partial(sleep, seconds), {"CPU": 1, "GPU": 1}, 1)
+        while len(spans) < gpus * 8:
+            spans += [outcome.value for _, outcome in engine.collect()]
+        engine.close()
     starts, ends, devices = map(np.array, zip(*spans, strict=True))
     # From when the last GPU got its first pack, until no pack was left waiting.
     first, last = max(starts[devices == d].min() for d in set(devices)), starts.max()

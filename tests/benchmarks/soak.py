@@ -35,6 +35,11 @@ def is_training(process):
         return "".join(process.cmdline()).endswith(".train")
 
 
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
 def kill_and_resume(arguments, study, signals, seed, early_share):
     """Early kills fall anywhere in start-up, the others soon after a result. Returns the hits."""
     chance, hits = random.Random(seed), 0
@@ -47,7 +52,7 @@ def kill_and_resume(arguments, study, signals, seed, early_share):
         process = psutil.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
         wait_for(partial(listens_for_signals, process))
         if chance.random() < early_share:
-            time.sleep(chance.uniform(0, 12))
+            time.sleep(chance.uniform(0, 9))
         else:
             wait_for(lambda n=before, p=process: results() > n or p.poll() is not None, 300)
             time.sleep(chance.uniform(0, 0.1))
@@ -58,8 +63,8 @@ def kill_and_resume(arguments, study, signals, seed, early_share):
             process.send_signal(number)
         output = process.communicate(timeout=120)[1]
         assert "Traceback" not in output and "Error" not in output, output
-        # A worker can outlive a killed driver, and its result is not the next run's.
-        wait_for(lambda w=workers: not any(map(is_training, w)))
+        # Ray's driver outlives a killed run, for as long as it takes to clean up.
+        wait_for(lambda w=workers: not any(map(is_alive, w)))
     return hits
 
 

@@ -37,6 +37,22 @@ def measure(command):
     return time.perf_counter() - start, peak / 1e9
 
 
+def time_sweep(sweep, data, settings, sides=("expert", "ours"), keep=None):
+    """Each side's seconds."""
+    training = [s.removeprefix("training.") for s in settings if s.startswith("training.")]
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = ["-m", "orchestrator", "run", sweep, "--data", data, "--out", keep or scratch]
+        commands = {
+            "expert": [Path(__file__).with_name("expert.py"), sweep, data, *training],
+            "ours": [*ours, *(f"--set={setting}" for setting in settings)],
+        }
+        seconds = {}
+        for side in sides:
+            seconds[side], peak = measure([sys.executable, *commands[side]])
+            print(f"{Path(sweep).name} {side}: {seconds[side]:.1f} s, {peak:.1f} GB", flush=True)
+    return seconds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweeps", nargs="+")
@@ -45,29 +61,9 @@ def main():
     parser.add_argument("--only", choices=["expert", "ours"])
     parser.add_argument("--keep", help="a new folder to keep our study in")
     options = parser.parse_args()
-    training = [s.removeprefix("training.") for s in options.set if s.startswith("training.")]
+    sides = [options.only] if options.only else ["expert", "ours"]
     for sweep in options.sweeps:
-        with tempfile.TemporaryDirectory() as scratch:
-            ours = [
-                "-m",
-                "orchestrator",
-                "run",
-                sweep,
-                "--data",
-                options.data,
-                "--out",
-                options.keep or scratch,
-            ]
-            commands = {
-                "expert": [Path(__file__).with_name("expert.py"), sweep, options.data, *training],
-                "ours": [*ours, *(f"--set={setting}" for setting in options.set)],
-            }
-            seconds = {}
-            for side in [options.only] if options.only else commands:
-                seconds[side], peak = measure([sys.executable, *commands[side]])
-                print(
-                    f"{Path(sweep).name} {side}: {seconds[side]:.1f} s, {peak:.1f} GB", flush=True
-                )
+        seconds = time_sweep(sweep, options.data, options.set, sides, options.keep)
         if not options.only:
             print(f"{Path(sweep).name}: {seconds['expert'] / seconds['ours']:.2f}x")
 

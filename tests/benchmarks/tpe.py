@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 
 import orchestrator
-from orchestrator.run.runner import Runner
+from orchestrator.run.loop import run_study
+from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from orchestrator.sweep.load import load_sweep
-from tests.support import without_ray
+from tests.in_process import without_ray
 
 SPACE = {
     "backbone": "resnet18.a1_in1k",
@@ -35,7 +36,8 @@ def best_so_far(start, study, data, search):
         start, study, ignore=shutil.ignore_patterns("configurations", "results", "report")
     )
     sweep = load_sweep({"training": SPACE, "search": search}, data)
-    ledger = Runner(Store.open(study), sweep, None, orchestrator.Observer()).run().ledger
+    run_study(store := Store.open(study), sweep, None, orchestrator.Observer())
+    ledger = Ledger(store, "auc")
     shutil.rmtree(study)
     return np.fmax.accumulate(list(ledger.standings.score(ledger.settings).values()))
 

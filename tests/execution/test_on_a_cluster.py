@@ -1,28 +1,29 @@
 """A head and two workers on loopback, reached through the real Jobs API."""
 
 import json
+import socket
 import subprocess
 import sys
 import urllib.request
 from pathlib import Path
 
 import pytest
+import torch
 
 import orchestrator
 from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
+from tests.in_process import without_ray
 from tests.support import (
     COMMAND,
     assert_same_predictions,
     command,
     epochs_lasting,
     free_port,
-    one_thread,
     probabilities,
     tiny_sweep,
     wait_for,
-    without_ray,
     write_sweep,
 )
 
@@ -74,7 +75,7 @@ def test_a_job_survives_a_lost_node_and_a_stop(installed, storage, phantoms, tmp
     def done():
         return len((study / "results").files())
 
-    with Cluster(installed, "--gpus=1") as cluster:  # logical ones show the placement
+    with Cluster(installed) as cluster:
         submitted = cluster.submit(file, study, RAY_ADDRESS="http://127.0.0.1:1")
         assert submitted.returncode == 0, submitted.stderr
         wait_for(done)
@@ -90,12 +91,12 @@ def test_a_job_survives_a_lost_node_and_a_stop(installed, storage, phantoms, tmp
         assert again.returncode == 0, again.stderr
         assert "fits: 12 of 12" in again.stderr and done() == 12
         assert cluster.token["RAY_AUTH_TOKEN"] not in json.dumps(cluster.jobs())
-    assert {r.provenance["gpus"] for r in Ledger(Store(study), "auc").all_trainings()} == {1}
-    with without_ray(), one_thread():
+    with without_ray():
         local = orchestrator.run(sweep, tmp_path / "local", data=phantoms)
     assert_same_predictions(probabilities(orchestrator.open_study(study.uri)), probabilities(local))
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a GPU that does not work")
 def test_mistakes_and_two_workers_on_one_fit(phantoms, tmp_path):
     sweep = tiny_sweep(
         phantoms, backbone="test_vit", trainable="all", optimizer="sgd", batch_size=11
@@ -103,7 +104,7 @@ def test_mistakes_and_two_workers_on_one_fit(phantoms, tmp_path):
     sweep["training"]["head"] = {"hidden": [8], "dropout": 0.2}
     sweep["validation"] = {"folds": 1}
     file = write_sweep(tmp_path, sweep)
-    with Cluster(COMMAND) as cluster:
+    with Cluster(COMMAND, "--gpus=1") as cluster:  # which only Ray can see
         wrong = cluster.submit(file, tmp_path / "study", RAY_AUTH_TOKEN="0" * 64)
         nowhere = command(
             "submit",
@@ -116,7 +117,11 @@ def test_mistakes_and_two_workers_on_one_fit(phantoms, tmp_path):
         unseen = cluster.submit(
             file, tmp_path / "absent/study", "--data", tmp_path / "absent/xrays", "--wait"
         )
+        useless = command("run", file, "--out", tmp_path / "study", env=cluster.head)
+        assert not (tmp_path / "study/cache").exists()
         for done, words in (
+            (useless, f"{socket.gethostname()} ("),
+            (useless, "Install the PyTorch build"),
             (wrong, "did not accept the token"),
             (nowhere, "No Ray cluster"),
             (unseen, "does not exist"),
@@ -127,7 +132,12 @@ def test_mistakes_and_two_workers_on_one_fit(phantoms, tmp_path):
                 False,
             ), done.stderr
         together = command(
-            "run", file, "--out", tmp_path / "study", "--set=resources.workers=2", env=cluster.head
+            "run",
+            file,
+            "--out",
+            tmp_path / "study",
+            "--set=resources={workers: 2, gpus: 0}",
+            env=cluster.head,
         )
         assert together.returncode == 0, together.stderr
     (result,) = Ledger(Store(Location.of(tmp_path / "study")), "auc").all_trainings()

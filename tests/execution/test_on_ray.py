@@ -11,24 +11,27 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import orchestrator
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from tests.benchmarks.soak import is_training, kill_and_resume, listens_for_signals
+from tests.execution import watched
+from tests.in_process import without_ray
 from tests.support import (
     COMMAND,
+    Notices,
     assert_same_predictions,
     command,
     epochs_lasting,
-    one_thread,
     probabilities,
     tiny_sweep,
     wait_for,
-    without_ray,
     write_sweep,
 )
 
@@ -75,7 +78,9 @@ def test_a_local_run_keeps_to_loopback_and_to_its_study(phantoms, tmp_path, mock
     sweep = tiny_sweep(
         phantoms, optimizer=["sgd", "adam"], augmentation="light", trainable=["head", 2]
     )
-    arguments = [*COMMAND, "run", write_sweep(tmp_path, sweep), "--out", tmp_path / "a study"]
+    # Ray reads its setting for loopback when it is imported, which a caller may have done.
+    program = [sys.executable, "-c", "import ray, orchestrator.__main__ as m; m.main()"]
+    arguments = [*program, "run", write_sweep(tmp_path, sweep), "--out", tmp_path / "a study"]
     process = psutil.Popen(
         arguments, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
@@ -96,6 +101,7 @@ def test_a_local_run_keeps_to_loopback_and_to_its_study(phantoms, tmp_path, mock
     assert len(listening) >= 3
     assert [one for one in listening | peers if not is_loopback(one.ip)] == []
     assert (asked, list(home.iterdir())) == ([], [])
+    assert list(tmp_path.glob("a study/cache/views/*/*/*.arrow"))
     assert "fits: 12 of 12" in output and "leading with AUC" in output
     assert "INFO" not in output and "INFO" in (tmp_path / "a study/logs/ray.log").read_text()
     with without_ray():
@@ -144,17 +150,18 @@ def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phant
     sweep = tiny_sweep(phantoms, trainable="all", lr=[1e-5, 2e-5, 3e-5, 4e-5], optimizer="sgd")
     sweep["training"]["epochs"] = epochs_lasting(0.7, sweep, tmp_path)
     file, study = write_sweep(tmp_path, sweep), tmp_path / "study"
-    with without_ray(), one_thread():
+    with without_ray():
         undisturbed = orchestrator.run(sweep, tmp_path / "undisturbed")
 
     def results():
         return list(study.glob("results/*.parquet"))
 
-    signals = [signal.SIGKILL, signal.SIGINT]
+    signals, scratch = [signal.SIGKILL, signal.SIGINT], set(Path("/tmp").glob("cxr????????"))
     assert (
         kill_and_resume(["run", file, "--out", study], study, signals, seed=0, early_share=0) == 2
     )
     assert 2 <= len(results()) < 10
+    assert set(Path("/tmp").glob("cxr????????")) <= scratch
 
     def resume_and(harm):
         process = psutil.Popen([*COMMAND, "resume", study], stderr=subprocess.PIPE, text=True)
@@ -195,33 +202,45 @@ def test_a_signal_during_the_first_imports_is_a_clean_stop(phantoms, tmp_path, n
     assert (process.returncode, output[:8], output.count("\n")) == (1, "Stopped.", 1), output
 
 
-def test_later_rounds_reuse_the_workers_and_light_packs_share_a_gpu(phantoms, tmp_path):
-    script = """
-import os, pathlib, sys, ray, orchestrator
-from orchestrator.execution import tuning
-from orchestrator.execution.privacy import private_ray
+def packs_in(folder):
+    """The process and the number of stacks of each."""
+    return [tuple(map(int, line.split())) for line in (folder / "packs").read_text().splitlines()]
 
-class Watched(tuning.PackTrial):
-    def _train(self):
-        share = ray.get(self.config["task"].reference)[1].resources["GPU"]
-        with open(LOG, "a") as log:
-            print(os.getpid(), *ray.get_gpu_ids(), share, file=log)
-        return super()._train()
 
-LOG, real = os.path.abspath("packs"), tuning.run_packs
-tuning.run_packs = lambda *arguments: real(*arguments, trial=Watched)
-with private_ray() as scratch:
-    ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, _temp_dir=str(scratch))
-    orchestrator.run(sys.argv[1], "study")
-    ray.shutdown()
-"""
+def test_later_rounds_keep_the_workers_and_the_callers_output(phantoms, tmp_path, capsys):
+    class Printing(orchestrator.Observer):
+        def progress(self, progress):
+            print(progress.stage)
+
     sweep = tiny_sweep(phantoms, lr={"low": 1e-4, "high": 1e-1, "log": True})
     sweep["search"] = {"method": "tpe", "trials": 16, "batch": 4}
-    arguments = [sys.executable, "-c", script, write_sweep(tmp_path, sweep)]
-    subprocess.run(arguments, cwd=tmp_path, check=True, timeout=240)
-    packs = (tmp_path / "packs").read_text().splitlines()
-    assert len(packs) == 4 * 3 and all(pack.endswith(" 0 0.25") for pack in packs)
+    environment = dict(os.environ)
+    with watched.watched(watched.note_process, tmp_path):
+        orchestrator.run(sweep, tmp_path / "study", observer=Printing())
+    assert len(packs := packs_in(tmp_path)) == 4 * 3
     assert len(set(packs)) <= 2  # a process for each slot, in all four rounds
+    assert {"decoding", "fits"} <= set(capsys.readouterr().out.splitlines())
+    assert dict(os.environ) == environment
+
+
+def test_a_worker_whose_gpu_has_failed_is_replaced(phantoms, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
+    with watched.watched(watched.on_a_gpu_that_fails_once, tmp_path):
+        orchestrator.run(tiny_sweep(phantoms, trainable=1), tmp_path / "study")
+    (failed, stacks), *later = packs_in(tmp_path)
+    assert stacks == 3 and len({process for process, _ in later} - {failed}) == 1
+    assert failed not in dict(later)
+    results = list(Ledger(Store.open(tmp_path / "study"), "auc").all_trainings())
+    assert [result.provenance["device"] for result in results] == ["stand-in"] * 3
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this GPU works")
+def test_a_gpu_that_only_ray_can_see_leaves_the_work_to_the_cores(phantoms, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
+    sweep = tiny_sweep(phantoms, trainable=1) | {"validation": {"folds": 1}}
+    orchestrator.run(sweep, tmp_path, observer=(notices := Notices()))
+    (result,) = Ledger(Store.open(tmp_path), "auc").all_trainings()
+    assert "cannot use the GPU" in notices.text and result.provenance["threads"] == 2
 
 
 def test_the_demo_from_a_wheel(installed, tmp_path):
@@ -237,51 +256,17 @@ def test_the_demo_from_a_wheel(installed, tmp_path):
     assert "synthetic phantoms" in page and "data:image/jpeg;base64," in page
 
 
-def test_an_out_of_memory_kill_costs_an_attempt_and_not_the_sweep(phantoms, tmp_path):
+def test_an_out_of_memory_kill_costs_an_attempt_and_not_the_sweep(phantoms, tmp_path, monkeypatch):
     """Ray's own memory monitor does the killing, at a limit just above what is in use."""
-    script = """
-import os, sys, time, pathlib, numpy, psutil
-from orchestrator.__main__ import main
-from orchestrator.execution import tuning
-
-class Greedy(tuning.PackTrial):
-    def _train(self):
-        if not (mark := pathlib.Path(MARK)).exists():
-            mark.touch()
-            hoard = [numpy.ones(10**8 // 8) for _ in range(60)]
-            time.sleep(30)
-        return super()._train()
-
-MARK, real = os.path.abspath("mark"), tuning.run_packs
-tuning.run_packs = lambda *arguments: real(*arguments, trial=Greedy)
-main()
-"""
     memory = psutil.virtual_memory()
     if memory.available < 10e9:
         pytest.skip("it needs 10 GB of free memory")
     limit = (memory.total - memory.available + 4e9) / memory.total
-    env = os.environ | {
-        "RAY_memory_usage_threshold": f"{limit:.3f}",
-        "RAY_min_memory_free_bytes": "-1",
-    }
-    sweep = write_sweep(tmp_path, tiny_sweep(phantoms, c=[1, 2, 3, 4]))
-    arguments = [sys.executable, "-c", script, "run", sweep, "--out", "study"]
-    done = subprocess.run(
-        arguments, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=240
-    )
-    assert done.returncode == 0, done.stderr
-    assert "An attempt at 4 fits failed: the worker ran out of memory" in done.stderr
-    assert "Selected to kill: (Actor(" in orchestrator.logs(tmp_path / "study", ray=True)
+    monkeypatch.setenv("RAY_memory_usage_threshold", f"{limit:.3f}")
+    monkeypatch.setenv("RAY_min_memory_free_bytes", "-1")
+    with watched.watched(watched.hoard_memory_once, tmp_path):
+        sweep = tiny_sweep(phantoms, c=[1, 2, 3, 4])
+        orchestrator.run(sweep, tmp_path / "study", observer=(notices := Notices()))
+    assert notices.text.count("An attempt at 4 fits failed: the worker ran out of memory") == 1
+    assert "OutOfMemoryError" in orchestrator.logs(tmp_path / "study", ray=True)
     assert orchestrator.status(tmp_path / "study").fits["complete"] == 12
-
-
-def test_only_the_worker_that_ray_killed_for_memory_is_blamed():
-    from orchestrator.execution.tuning import _Rounds
-
-    blamed = []
-    rounds = _Rounds([], 2, lambda pack, outcome: blamed.append((pack, outcome["blame"])), list)
-    rounds.unsettled, rounds.running = {"1": "greedy", "2": "modest"}, {"1": "aa", "2": "bb"}
-    rounds.blame_for_memory(
-        "OutOfMemoryError: Selected to kill: (Actor(aa): ...); (Actor(bb): ...)"
-    )
-    assert blamed == [("greedy", 1)]

@@ -12,7 +12,8 @@ from orchestrator import InputError
 from orchestrator.models import backbone
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_tensors, write_tensors
-from tests.support import tiny_sweep, without_ray
+from tests.in_process import without_ray
+from tests.support import tiny_sweep
 
 OLD = Path(__file__).parent.parent / "fixtures/format-1"
 FILM = OLD / "xrays/synthetic_covid/patient00002_0.png"

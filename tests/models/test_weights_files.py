@@ -49,9 +49,10 @@ def load(tmp_path):
 
 
 def assert_same_features(backbone, net, channels=3):
-    images = torch.rand(2, 1, backbone.image_size, backbone.image_size)
-    ours = backbone.net.forward_features(images.expand(-1, 3, -1, -1))
-    theirs = net.forward_features(images.expand(-1, channels, -1, -1))
+    # In 64 bits, since a deep random network magnifies rounding.
+    images = torch.rand(2, 1, backbone.image_size, backbone.image_size).double()
+    ours = backbone.net.double().forward_features(images.expand(-1, 3, -1, -1))
+    theirs = net.double().forward_features(images.expand(-1, channels, -1, -1))
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 

@@ -6,7 +6,7 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.models.backbone import Backbone
-from orchestrator.search.ensembles import add_ensemble, complementary
+from orchestrator.search.ensembles import choose_ensemble, complementary
 from orchestrator.stats.metrics import Fold
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
@@ -70,15 +70,13 @@ def test_members_on_one_frozen_backbone_run_it_once(phantoms, tmp_path, here, mo
 
 
 def test_a_folds_members_do_not_depend_on_its_predictions(study):
-    add_ensemble(ledger := Ledger(Store.open(study), "auc"))
-    (honest,) = ledger.ensembles.values()
+    honest = choose_ensemble(ledger := Ledger(Store.open(study), "auc"))["members"]
     cheat = next(name for name in ledger.settings if all(name not in some for some in honest))
     truth = ledger.folds.labels[ledger.folds.rows(0)]
     for name in ledger.settings:  # in fold 0 one is now always right, and the rest always wrong
         (result,) = stored = ledger.trainings(name, 0)
         stored[0] = replace(result, validation=np.eye(3)[(truth + (name != cheat)) % 3])
-    add_ensemble(ledger)
-    _, changed = ledger.ensembles.values()
+    changed = choose_ensemble(ledger)["members"]
     assert changed[0] == honest[0] and all(cheat in some for some in changed[1:])
 
 

@@ -5,7 +5,8 @@ import pytest
 import orchestrator
 from orchestrator import InputError
 from orchestrator.data.phantoms import make_phantoms
-from orchestrator.scheduling.placement import Node, Placement
+from orchestrator.scheduling.nodes import Cluster, Node
+from orchestrator.scheduling.placement import Placement
 from orchestrator.search.proposals import Proposer
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
@@ -154,6 +155,26 @@ def test_a_later_phase_starts_from_the_earlier_ones_weights(phantoms, tmp_path, 
         assert_same_predictions(first, one)
 
 
+def test_no_phase_trains_on_the_patients_that_a_later_one_stops_on(
+    phantoms, tmp_path, here, monkeypatch
+):
+    real, splits = loop.Training.__init__, {}
+
+    def watched(self, model, feed, phases, split, team):
+        splits.setdefault(split.first_epoch, []).append(split)
+        real(self, model, feed, phases, split, team)
+
+    monkeypatch.setattr(loop.Training, "__init__", watched)
+    stopping = [{}, {"early_stopping": 1}, {"early_stopping": 0}]
+    sweep = tiny_sweep(phantoms, epochs=1, then=[[], stopping]) | {"validation": {"folds": 1}}
+    orchestrator.run(sweep, tmp_path)
+    (stops,), (after,) = splits[2], splits[3]
+    everyone = len(stops.train) + len(stops.inner)
+    assert len(stops.inner) > 0 and len(after.train) == everyone
+    assert sorted(len(one.train) for one in splits[0]) == [len(stops.train), everyone]
+    assert splits[1][0].train.tolist() == stops.train.tolist()
+
+
 def test_a_diverged_first_phase_is_not_trained_further(phantoms, tmp_path, here):
     report = orchestrator.run(
         tiny_sweep(phantoms, optimizer="sgd", lr=1e38, c=1e38, then=[{}, {}]), tmp_path
@@ -176,18 +197,18 @@ def test_views_stay_within_the_budget(phantoms, tmp_path, here):
 
 
 def test_placement_needs_no_settings():
-    cluster = Placement([Node(8, 0, 3e10), Node(16, 2, 6e10), Node(16, 2, 6e10)], Resources())
-    assert (cluster.gpus(light=True), cluster.gpus(light=False), cluster.slots()) == (0.25, 1, 16)
-    assert Placement(cluster.nodes, Resources(gpus=0)).slots() == 40
+    cluster = Cluster([Node(8, 0, 3e10), Node(16, 2, 6e10), Node(16, 2, 6e10)])
+    assert ((placement := Placement(cluster, Resources())).gpus, placement.slots) == (1, 4)
+    assert Placement(cluster, Resources(gpus=0)).slots == 40
     with pytest.raises(InputError, match="no node"):
-        Placement(cluster.nodes, Resources(workers=5))
+        Placement(cluster, Resources(workers=5))
 
 
 def test_losing_to_a_leader_that_later_diverges_is_undone(tmp_path, here, monkeypatch):
     real = loop.Training.finish
 
-    def fails_late(self, checkpoint):
-        real(self, checkpoint)
+    def fails_late(self, *arguments):
+        yield from real(self, *arguments)
         if self.split.fold == 2 and self.phase.epochs == 8:
             self.model.parts[0].head.layers[0].bias.data.fill_(math.nan)
 

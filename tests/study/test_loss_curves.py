@@ -17,8 +17,8 @@ import pytest
 import orchestrator
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.training import TRAINING_VERSION
+from tests.in_process import without_ray
 from tests.study.test_format_1 import FIXTURE
-from tests.support import without_ray
 
 STORED = FIXTURE.parent / "loss-curves.json"
 TOLERANCE = 1e-4  # other instruction sets and thread counts move a loss by up to 3e-6 of itself

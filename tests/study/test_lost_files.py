@@ -15,8 +15,9 @@ from orchestrator.data import dataset
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from orchestrator.study.ties import could_have_scored
+from tests.in_process import without_ray
 from tests.study.test_format_1 import FIXTURE, expected
-from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep, without_ray
+from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep
 
 DATASET = ["dataset.json", "images.parquet", "exclusions.parquet"]
 

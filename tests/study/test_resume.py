@@ -12,11 +12,11 @@ from PIL import Image
 
 import orchestrator
 from orchestrator import FitsFailedError, InputError
-from orchestrator.execution import session
 from orchestrator.study.runs import claim
 from orchestrator.study.store import Store
 from orchestrator.training import loop
-from orchestrator.work import pack, shard_jobs
+from orchestrator.work import shard_jobs
+from orchestrator.work.stack import StackRun
 from tests.support import (
     Notices,
     assert_same_predictions,
@@ -31,9 +31,9 @@ def forbid(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *args, **options: pytest.fail(f"{name} was called"))
 
 
-def test_a_finished_study_does_not_start_ray(study, monkeypatch):
-    forbid(monkeypatch, session.Session, "start")
+def test_a_finished_study_does_not_start_ray(study, here):
     assert set(orchestrator.resume(study).leaderboard.status) == {"complete"}
+    assert here.engines == 0
 
 
 def test_a_new_value_trains_only_the_new_fits_and_deletes_nothing(study, here, monkeypatch):
@@ -111,16 +111,16 @@ def test_damaged_files_are_named_and_computed_again(study, here):
 
 
 def test_a_failing_fit_is_split_off_recorded_and_tried_again(phantoms, tmp_path, here):
-    real = pack.PackRun.run
+    real = StackRun.train
 
-    def picky(self):
-        if any(fit.configuration.last.c == 3 and fit.fold == 1 for fit in self.pack.fits):
+    def picky(self, lane):
+        if any(fit.configuration.last.c == 3 and fit.fold == 1 for fit in self.stack.fits):
             raise RuntimeError("cannot open /private/path")
-        return real(self)
+        return (yield from real(self, lane))
 
     sweep = tiny_sweep(phantoms, c=[1, 2, 3, 4], then=[{}])
     with pytest.MonkeyPatch.context() as patch, pytest.raises(FitsFailedError, match="cannot open"):
-        patch.setattr(pack.PackRun, "run", picky)
+        patch.setattr(StackRun, "train", picky)
         orchestrator.run(sweep, tmp_path)
     report = orchestrator.open_study(tmp_path)
     assert report.leaderboard.status.tolist() == ["complete"] * 3 + ["failed"]
@@ -138,11 +138,11 @@ def test_a_long_fit_goes_on_from_its_checkpoint(phantoms, tmp_path, here, monkey
     whole = orchestrator.run(sweep, tmp_path / "whole")
     real, epochs = loop.Training._epoch, []
 
-    def counted(self, index):
+    def counted(self, index, *rest):
         epochs.append(self.split.first_epoch + index)
         if len(epochs) == 6:
             raise OSError(errno.ENOSPC, "full")
-        return real(self, index)
+        return real(self, index, *rest)
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop.Training, "_epoch", counted)
@@ -197,10 +197,14 @@ def test_a_folder_with_other_files_and_a_later_format_are_refused(phantoms, own_
 
 
 def test_a_failed_last_phase_keeps_the_weights_that_it_starts_from(phantoms, tmp_path, here):
-    real = pack.PackRun.run
+    real = StackRun.train
+
+    def last_phase_fails(self, lane):
+        return 1 / 0 if self.stack.starts[0] else (yield from real(self, lane))
+
     sweep = tiny_sweep(phantoms, trainable="all", epochs=1, then=[{}])
     with pytest.MonkeyPatch.context() as patch, pytest.raises(FitsFailedError):
-        patch.setattr(pack.PackRun, "run", lambda run: 1 / 0 if run.pack.starts[0] else real(run))
+        patch.setattr(StackRun, "train", last_phase_fails)
         orchestrator.run(sweep, tmp_path)
     orchestrator.run(tiny_sweep(phantoms, trainable="all", epochs=1, c=2), tmp_path)
     here.clear()

@@ -1,6 +1,7 @@
 """`training` by itself, on every device that is here. Nothing in this file needs Ray."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,13 +15,19 @@ from orchestrator.models.heads import HeadStack
 from orchestrator.stats.weighting import class_weights
 from orchestrator.sweep.configuration import Augmentation, Configuration, Head
 from orchestrator.sweep.load import load_sweep, presets
-from orchestrator.training import loop, optimizers
+from orchestrator.training import draws, loop, optimizers
 from orchestrator.training.augmentation import augment
+from orchestrator.training.devices import Device
 from orchestrator.training.feeds import ImageFeed
+from orchestrator.training.gpu import Gpu
+from orchestrator.training.lanes import side_by_side
 from orchestrator.training.losses import StackLoss
+from orchestrator.training.scoring import predict
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
+
+FIRST_WEIGHTS = partial(draws.initial_weights, 0, 0)
 
 
 def training(device="cpu", **settings):
@@ -33,20 +40,26 @@ def training(device="cpu", **settings):
     torch.manual_seed(0)
     backbone = Backbone(phase.backbone, 32).configure(phase)
     model = Classifier([Trunk(backbone.channels, backbone.channels, backbone)], phase.head, 1, 2)
-    model.initialise(0, 0)
-    feed = ImageFeed(pixels.__getitem__, phase, 0, torch.device(device))
+    model.initialise(FIRST_WEIGHTS)
+    on = Gpu() if device == "cuda" else Device()
+    feed = ImageFeed(on.reader(pixels.__getitem__), phase, 0, on)
     split = loop.Split(labels, 2, 1, 0, 0, np.arange(33), np.arange(33, 41), np.arange(41, 49))
     return loop.Training(model.to(device), feed, [phase], split)
 
 
+def finish(run, checkpoint=id):
+    steps = partial(run.finish, kind="", checkpoint=checkpoint)
+    assert list(side_by_side(run.feed.device, [steps], 1)) == [(0, None)]
+
+
 def held_out(run):
-    return loop.predict(run.model, run.feed, run.split.validation, run.phase.loss)[0]
+    return predict(run.model, run.feed, run.split.validation, run.phase.loss)[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_learns_even_with_a_last_batch_of_one(device):
     run = training(device, trainable="all", epochs=10, augmentation="light", lr=3e-3)
-    run.finish()
+    finish(run)
     assert (held_out(run).argmax(1) == run.split.labels[run.split.validation]).all()
 
 
@@ -64,13 +77,29 @@ def test_going_on_from_a_checkpoint_changes_nothing(monkeypatch, optimizer):
     states, whole = [], training(**settings)
     monkeypatch.setattr(optimizers, "VALUES_IN_A_PIECE", 2**14)  # as another device cuts otherwise
     resumed = training(**settings)
-    whole.finish(lambda state: states.append({k: np.array(v, order="C") for k, v in state.items()}))
+    finish(
+        whole, lambda state: states.append({k: np.array(v, order="C") for k, v in state.items()})
+    )
     resumed.restore(states[1])
     later = []
-    resumed.finish(later.append)
+    finish(resumed, later.append)
     assert (len(states), len(later)) == (3, 1)
     assert np.array_equal(held_out(whole), held_out(resumed))
     assert torch.equal(whole.history[..., 0], resumed.history[..., 0])
+
+
+def test_a_checkpoint_holds_the_loss_scale():
+    def optimizer():
+        phases = [Configuration({}).last]
+        return optimizers.StackOptimizer(nn.Linear(2, 1), phases, fp16=True, capturable=False)
+
+    first, resumed = optimizer(), optimizer()
+    for size in (torch.inf, torch.inf, 1.0):  # two overflows, and then a step
+        first.backward(sum(weight.sum() for weight in first.parameters) * size)
+        first.step()
+    resumed.load(first.tensors())
+    assert resumed.scaler.get_scale() == 2**14
+    assert resumed.scaler.state_dict() == first.scaler.state_dict()
 
 
 def test_early_stopping_returns_the_best_epoch_and_ignores_the_scored_fold():
@@ -78,13 +107,13 @@ def test_early_stopping_returns_the_best_epoch_and_ignores_the_scored_fold():
         run = training(early_stopping=2, epochs=30, lr=0.05)
         run.split.labels[run.split.inner] ^= 1  # so that learning makes the inner loss worse
         run.split.labels[run.split.validation] ^= flip_held_out
-        run.finish()
+        finish(run)
         return run
 
     run = stopped(0)
     assert run.clock[0] < 30
     shorter = training(epochs=int(run.clock[0]) - 2, lr=0.05)
-    shorter.finish()
+    finish(shorter)
     assert np.array_equal(held_out(run), held_out(shorter))
     assert np.array_equal(held_out(run), held_out(stopped(1)))
 
@@ -102,7 +131,7 @@ def test_frozen_layers_keep_their_weights_and_statistics(trainable, learning):
     run = training(trainable=trainable, epochs=1)
     backbone = run.model.parts[0].backbone
     before = copy.deepcopy(backbone.state_dict())
-    run.finish()
+    finish(run)
     changed = {
         name for name, value in backbone.state_dict().items() if not value.equal(before[name])
     }
@@ -176,7 +205,7 @@ def test_the_weighted_loss_is_the_papers():
 
 def test_a_stacked_head_is_the_papers_layers():
     head = HeadStack(Head(pool="flatten", hidden=(6, 5), batch_norm=True), 2, 4, 36, 3)
-    head.initialise(0, 0)
+    head.initialise(FIRST_WEIGHTS)
     plain = nn.Sequential(
         *(nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(36, 6), nn.ReLU(), nn.BatchNorm1d(6)),
         *(nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 3)),

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from orchestrator.scheduling.costs import Costs
-from orchestrator.scheduling.eviction import disk_budget
-from orchestrator.search.planner import Fit, Planner
+from orchestrator.study.eviction import disk_budget
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import Result
+from orchestrator.sweep.schema import Sweep
 
 # A linear head takes less room than its predictions do, so all of those are kept.
 ALWAYS_KEPT_WEIGHTS = 25_000
@@ -36,23 +35,12 @@ def _starting_points(ledger: Ledger, config_id: str) -> Iterator[str | None]:
                 break
 
 
-def admit_parents(fits: list[Fit], planner: Planner, costs: Costs, slots: int) -> list[Fit]:
-    """Earlier phases' weights wait on disk for the next, so only so many start in one round."""
-    waiting = planner.with_ancestors(planner.unfinished())
-    parents = {parent.id for fit in waiting for parent in fit.configuration.parents}
-    room, admitted = planner.sweep.resources.cache_gb * 1e9, list[Fit]()
-    for fit in fits:
-        if is_parent := fit.configuration.id in parents:
-            room -= 4 * costs.learned_parameters(fit.configuration)
-        if not is_parent or room >= 0 or len(admitted) < slots:
-            admitted.append(fit)
-    return admitted
-
-
-def prune(planner: Planner, *, at_end: bool = False) -> None:
-    ledger, sweep = planner.ledger, planner.sweep
+def prune(
+    ledger: Ledger, sweep: Sweep, in_use: Iterable[str] = (), *, at_end: bool = False
+) -> None:
+    """`in_use` names the files that fits under way start from."""
     ledger.weight_files = ledger.store.weights.files()
-    if planner.revive or not (spare := _prunable(ledger)):
+    if not (spare := _prunable(ledger).difference(in_use)):
         return
     keep = sweep.resources.keep
     best = {
@@ -61,7 +49,8 @@ def prune(planner: Planner, *, at_end: bool = False) -> None:
     }
     lineages = (ledger.lineage(name) for row in best for name in ledger.members(row))
     spare -= _files(ledger, (name for lineage in lineages for ids in lineage for name in ids))
-    unfinished = ("pending", "failed") if sweep.search.race else ("pending", "failed", "dropped")
+    # Outside a race, even a configuration that has diverged goes on with its other folds.
+    unfinished = ("pending", "failed", *(() if sweep.search.race else ("dropped", "diverged")))
     for name in ledger.settings:
         if ledger.state(name) in unfinished:
             spare.difference_update(_starting_points(ledger, name))

@@ -1,0 +1,92 @@
+"""Runs shard jobs on Ray Data."""
+
+import math
+import pickle
+import queue
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+import ray.data
+
+from orchestrator.execution.orders import Map, Parcel, Tell
+from orchestrator.work.outcomes import Cause, Failed
+
+MOST_JOBS_IN_A_TASK = 16
+RETRIES = 5
+
+
+def _groups(parcels: Sequence[Parcel], slots: int, on_gpu: bool) -> list[Sequence[Parcel]]:
+    """A task leaves its core idle for about 0.1 s, and on a GPU costs a new process.
+
+    So tasks start large, and shrink so that all cores finish together.
+    """
+    if on_gpu:
+        return [parcels[start::slots] for start in range(min(slots, len(parcels)))]
+    groups, start = [], 0
+    while start < len(parcels):
+        size = min(math.ceil((len(parcels) - start) / (2 * slots)), MOST_JOBS_IN_A_TASK)
+        groups.append(parcels[start : start + size])
+        start += size
+    return groups
+
+
+def _perform(row: dict[str, Any]) -> dict[str, Any]:
+    parcels, gpu_share = pickle.loads(row["group"])
+    if gpu_share is not None:
+        from orchestrator.training.gpu import choose_gpu
+
+        choose_gpu(gpu_share)
+    outcomes = [(one.ticket, outcome) for one in parcels for outcome in one.perform()]
+    return {"outcomes": pickle.dumps(outcomes)}
+
+
+class ShardQueue:
+    """On a private Ray its tasks reserve nothing, so that trials' workers can start beside them.
+
+    On a cluster they reserve what they use, and idle trials give way to them.
+    """
+
+    def __init__(self, tell: Tell, *, is_private: bool) -> None:
+        self.tell, self.is_private = tell, is_private
+        self._orders: queue.Queue[Map] = queue.Queue()
+        self.put = self._orders.put
+        self._is_mapping = False
+
+    @property
+    def needs_room(self) -> bool:
+        return self._is_mapping and not self.is_private
+
+    def serve(self) -> None:
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.enable_auto_log_stats = False
+        while True:
+            order, self._is_mapping = self._orders.get(), True
+            left = {parcel.ticket for parcel in order.parcels}
+            try:
+                for batch in self._dataset(order).iter_batches(batch_size=None, prefetch_batches=0):
+                    for outcomes in batch["outcomes"]:
+                        for ticket, outcome in pickle.loads(outcomes):
+                            left.discard(ticket)
+                            self.tell(ticket, outcome)
+            except ray.exceptions.RayError as error:
+                cause = Cause(type(error).__name__, "a worker died", traceback.format_exc())
+                for ticket in left:
+                    self.tell(ticket, Failed(cause))
+            self._is_mapping = False
+
+    def _dataset(self, order: Map) -> Any:
+        cpus, gpus = order.needs["CPU"], order.needs["GPU"]
+        groups = _groups(order.parcels, order.at_once, bool(gpus))
+        chooses = self.is_private and gpus  # Ray gives a GPU only to a task that reserves one
+        rows = [
+            {"group": pickle.dumps((group, i / len(groups) if chooses else None))}
+            for i, group in enumerate(groups)
+        ]
+        options: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus or None}
+        if self.is_private:
+            options = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=order.at_once)}
+        dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+        return dataset.map(_perform, max_retries=RETRIES, **options)

@@ -1,0 +1,132 @@
+"""Run, resume and extend are one operation: do what the study lacks."""
+
+from collections.abc import Sequence
+
+from orchestrator.data.listing import Listing
+from orchestrator.progress import Observer
+from orchestrator.run.dispatch import Dispatcher
+from orchestrator.run.opening import Images, open_for_run
+from orchestrator.run.retries import Repairs, Retries
+from orchestrator.run.tracker import Tracker
+from orchestrator.run.workers import Workers
+from orchestrator.search.ensembles import choose_ensemble
+from orchestrator.search.planner import (
+    Decision,
+    Fit,
+    ParentDiverged,
+    ParentFailed,
+    Planner,
+    Proposed,
+    Raced,
+)
+from orchestrator.study import retention
+from orchestrator.study.ledger import Ledger
+from orchestrator.study.results import Result
+from orchestrator.study.runs import Heartbeat, claim, out_of_time
+from orchestrator.study.store import Store
+from orchestrator.study.transcript import transcribed
+from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.schema import Sweep
+from orchestrator.work.outcomes import Cause, Done, FitsEnded
+
+
+def run_study(
+    store: Store,
+    sweep: Sweep,
+    listing: Listing | None,
+    observer: Observer,
+    retrain: Sequence[Configuration] = (),
+) -> list[Cause]:
+    """Returns why fits were given up. With `retrain`, it only gives those their weights again."""
+    images = Images(sweep, listing)
+    with (
+        claim(store) as heart,
+        transcribed(store, observer) as observer,
+        Workers(store, heart, sweep, listing.witness if listing else None, observer) as workers,
+    ):
+        ledger = open_for_run(store, sweep, images, workers, retrain)
+        run = Run(ledger, sweep, images, workers, heart, retrain)
+        run.train()
+        if not retrain:
+            run.conclude()
+        if all(ledger.state(name) not in ("pending", "failed") for name in ledger.settings):
+            store.checkpoints.delete()
+    return list(run.retries.given_up.values())
+
+
+class Run:
+    def __init__(
+        self,
+        ledger: Ledger,
+        sweep: Sweep,
+        images: Images,
+        workers: Workers,
+        heart: Heartbeat,
+        retrain: Sequence[Configuration],
+    ) -> None:
+        self.ledger, self.sweep, self.workers, self.heart = ledger, sweep, workers, heart
+        self.notice = workers.observer.notice
+        self.retries, self.repairs = (
+            Retries(ledger, self.notice),
+            Repairs(ledger.store, self.notice),
+        )
+        self.planner = Planner(ledger, sweep, self.retries.given_up, retrain)
+        self.dispatcher = Dispatcher(self.planner, images, workers, self.retries, self.repairs)
+        self.tracker = Tracker(self.planner, self.dispatcher.costs, workers.observer, heart)
+
+    def train(self) -> None:
+        dispatcher = self.dispatcher
+        while dispatcher.is_busy or dispatcher.wants_more:
+            if dispatcher.wants_more:
+                dispatcher.hand_over(self._ready())
+                self.tracker.recount(dispatcher.at_once)
+            for job, outcome in self.workers.collect() if dispatcher.is_busy else ():
+                if isinstance(outcome, FitsEnded) and isinstance(outcome.ending, Done):
+                    self._take_results(outcome, outcome.ending.value)
+                dispatcher.take(job, outcome)
+
+    def _ready(self) -> Sequence[Fit]:
+        self.ledger.refresh()
+        for file in self.ledger.take_damaged():
+            self.repairs.set_aside(file)
+        if self.sweep.search.minutes:
+            self.heart.beat()  # it records the time spent
+        while (plan := self.planner.plan()).decisions:
+            for decision in plan.decisions:
+                self._store(decision)
+        return plan.fits
+
+    def _store(self, decision: Decision) -> None:
+        match decision:
+            case Proposed(configurations):
+                self.ledger.register(configurations, self.sweep.search.method)
+                self.planner.admit(decision)
+            case Raced(record):
+                self.ledger.record("races", record)
+            case ParentDiverged(fit):
+                self.ledger.commit([Result(*fit.key, diverged=True)])
+            case ParentFailed(fit, parent):
+                self.retries.give_up(fit.key, self.retries.given_up[parent.key])
+
+    def _take_results(self, ended: FitsEnded, file: str | None) -> None:
+        self.ledger.read_results([file] if file else None)  # a team does not name its file
+        results = [result for key in ended.fits for result in self.ledger.trainings(*key)[-1:]]
+        if not self.planner.retrain and any(map(retention.is_large, results)):
+            retention.prune(self.ledger, self.sweep, self.dispatcher.starting_weights())
+        self.tracker.advance(results)
+
+    def conclude(self) -> None:
+        ledger, sweep = self.ledger, self.sweep
+        if why := out_of_time(ledger.store, sweep.search, len(self.planner.contenders)):
+            self.notice(why)
+        if sweep.search.ensemble:
+            if not (ensemble := choose_ensemble(ledger)):
+                self.notice(
+                    "There is no ensemble: it needs two complete configurations. Add some to "
+                    "the sweep, or complete dropped ones with search.race: false."
+                )
+            elif ensemble["id"] not in ledger.ensembles:
+                ledger.record("ensembles", ensemble)
+        retention.prune(ledger, sweep, at_end=True)
+        for name in sorted(set(sweep.report.configurations) - set(ledger.names)):
+            self.notice(f"report.configurations: the study has no '{name}'.")

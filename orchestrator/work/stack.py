@@ -1,0 +1,201 @@
+"""Trains one stack in a lane, and commits its results."""
+
+import platform
+import time
+import uuid
+from collections.abc import Callable
+from copy import deepcopy
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+
+from orchestrator.data.folds import TEST
+from orchestrator.models.assembly import trunks
+from orchestrator.models.classifier import Classifier, State, Trunk, fuse
+from orchestrator.models.hardware import resolve_precision
+from orchestrator.scheduling.packing import Pack, Stack
+from orchestrator.scheduling.views import View
+from orchestrator.study.arrays import read_tensors, with_prefix, write_tensors
+from orchestrator.study.backbones import Backbones
+from orchestrator.study.cache import Shards, pixel_shards, view_shards
+from orchestrator.study.results import Result
+from orchestrator.study.store import Store
+from orchestrator.text import short_hash
+from orchestrator.training import TRAINING_VERSION, draws
+from orchestrator.training.devices import Device, Lane, Reader, Steps
+from orchestrator.training.feeds import FeatureFeed, Feed, ImageFeed, fixed_features
+from orchestrator.training.loop import Split, Training
+from orchestrator.training.scoring import compute_view, predict, standardise
+from orchestrator.training.team import ALONE, Team
+from orchestrator.version import __version__
+
+MOST_BYTES_OF_OWN_FEATURES = 10**9
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "timm")}
+    return {"cxr-orchestrator": __version__, "Python": platform.python_version(), **libraries}
+
+
+class PackInputs:
+    """What a pack's stacks have in common, so that it is read once."""
+
+    def __init__(self, store: Store, pack: Pack, device: Device, team: Team = ALONE) -> None:
+        self.store, self.pack, self.device, self.team = store, pack, device, team
+        self.facts = Backbones(store).of(pack.stacks[0].phase)
+        self.shards: Callable[[str], Shards] = cache(partial(view_shards, store))
+        self.pixels = pixel_shards(store, store.info, pack.stacks[0].phase.image_size)
+        self._trunks: list[Trunk] = []
+
+    def trunks(self) -> list[Trunk]:
+        """Copying a backbone is several times as fast as building one."""
+        first, *others = self.pack.stacks
+        folder = None if first.is_heads_alone else self.store.backbones
+        parts = self._trunks or trunks(self.facts, first.configuration, folder)
+        self._trunks = parts if others else []
+        return deepcopy(parts) if others else parts
+
+    def reader(self, shards: Shards) -> Reader:
+        return self.device.keep(shards.folder, shards.take, shards.images)
+
+
+class StackRun:
+    def __init__(self, stack: Stack, shared: PackInputs) -> None:
+        self.stack, self.shared, self.phase = stack, shared, stack.phase
+        self.store, self.device, self.team = shared.store, shared.device, shared.team
+        self.own_feature_seconds = 0.0
+        key = short_hash([TRAINING_VERSION, stack.starts, stack.keys])
+        self.checkpoint = self.store.checkpoints / f"{key}.safetensors"
+
+    def _model(self) -> Classifier:
+        folds, stack = self.store.folds, self.stack
+        parts = self.shared.trunks()
+        model = Classifier(parts, self.phase.head, len(stack.fits), len(folds.classes))
+        if not stack.starts[0]:
+            model.initialise(partial(draws.initial_weights, folds.seed, stack.fold))
+        read = cache(lambda name: read_tensors(self.store.weights / name))
+        for member, (fit, files) in enumerate(zip(stack.fits, stack.starts, strict=True)):
+            pairs = zip(fit.configuration.parents, files, strict=True)
+            if states := [with_prefix(read(file), f"{parent.id}/") for parent, file in pairs]:
+                model.load_member(
+                    member, fuse(states, self.phase.head) if states[1:] else states[0]
+                )
+        return model.to(self.device.place).eval()
+
+    def _readers(self, view: View) -> Callable[[int | None], Reader]:
+        """Each epoch's goes to the device now, before the pack counts its lanes."""
+        shared, epochs = self.shared, view.epochs(self.stack.epochs)
+        readers = {epoch: shared.reader(shared.shards(view.folder(epoch))) for epoch in epochs}
+        return lambda epoch: readers.get(epoch, readers[None])
+
+    def _feed(self, model: Classifier) -> Feed:
+        phase, pixels = self.phase, self.shared.pixels
+        if self.stack.views:
+            views = list(map(self._readers, self.stack.views))
+            return FeatureFeed(views, self.device, self.stack.is_heads_alone)
+        images = ImageFeed(self.shared.reader(pixels), phase, self.store.folds.seed, self.device)
+        size = 4 * pixels.images * sum(facts.width(phase.head.pool) for facts in self.shared.facts)
+        if not (
+            phase.has_fixed_features and self.stack.epochs and size <= MOST_BYTES_OF_OWN_FEATURES
+        ):
+            return images
+        self.device.synchronize()
+        start, rows = time.perf_counter(), np.arange(pixels.images)
+        own = [compute_view(b.backbone, images, rows, None) for b in model.parts if b.backbone]
+        self.own_feature_seconds = time.perf_counter() - start
+        for branch in model.parts:
+            branch.cut = None
+        return fixed_features(own, self.device)
+
+    def _split(self) -> Split:
+        folds, fold = self.store.folds, self.stack.fold
+        train, inner = folds.training_rows(fold, early_stopping=self.phase.spares_stopping_patients)
+        common = folds.labels, len(folds.classes), folds.focus, folds.seed, fold
+        return Split(*common, train, inner, folds.rows(fold), self.stack.epochs.start)
+
+    def _views(self, epochs: range) -> list[Shards]:
+        folders = (view.folder(e) for view in self.stack.views for e in view.epochs(epochs))
+        return list(map(self.shared.shards, folders))
+
+    def _measured(self, model: Classifier, trained: float, scored: float) -> dict[str, float]:
+        """Seconds are one member's share. `scored` is for one image."""
+        members, own = model.members, self.own_feature_seconds
+        heads = sum(p.numel() for b in model.parts for p in b.head.parameters()) // members
+        backbones = [p for b in model.parts if b.backbone for p in b.backbone.parameters()]
+        plain = own + sum(shards.seconds() for shards in self._views(range(0)))
+        return {
+            "train_seconds": trained / members,
+            "feature_seconds": own + sum(s.seconds() for s in self._views(self.stack.epochs)),
+            "test_ms_per_image": 1000 * (scored + plain / self.store.info["images"]),
+            "parameters": heads + sum(facts.parameters for facts in self.shared.facts),
+            "trainable_parameters": heads + sum(p.numel() for p in backbones if p.requires_grad),
+            "stored_weights": sum(tensor.numel() for tensor in model.member_tensors(0).values()),
+        }
+
+    def _provenance(self) -> dict[str, Any]:
+        views = self._views(self.stack.epochs)
+        used = {s.read(i)[1]["precision"] for s in views for i in range(len(s.ranges))}
+        return {
+            "precision": "+".join(sorted(used))
+            or resolve_precision(self.phase.precision, self.device.place),
+            "device": self.device.name,
+            "threads": torch.get_num_threads(),
+            "workers": self.team.size,
+            "gpus": self.shared.pack.resources["GPU"],
+            "weights": {facts.name: facts.digest for facts in self.shared.facts},
+            "training_version": TRAINING_VERSION,
+            "versions": _versions(),
+        }
+
+    def _commit(self, results: list[Result], weights: State, name: str) -> str:
+        if weights:
+            write_tensors(self.store.weights / name, weights)
+        committed = self.store.add_results(results)
+        self.checkpoint.delete()
+        return committed
+
+    def train(self, lane: Lane) -> Steps[str | None]:
+        """Returns the name of the file of results, which the first of a team writes."""
+        model, split, fits = self._model(), self._split(), self.stack.fits
+        feed = self._feed(model)
+        standardise(model, feed, split.train, afresh=not self.stack.starts[0])
+        training = Training(model, feed, [fit.configuration.last for fit in fits], split, self.team)
+        if lane.shows_memory:  # scoring may take more than training does
+            predict(model, feed, split.train[:1], self.phase.loss)
+        if self.stack.epochs:
+            if self.checkpoint.exists():
+                training.restore(read_tensors(self.checkpoint))
+            save = partial(write_tensors, self.checkpoint)
+            yield from training.finish(lane, self.stack.kind, save)
+
+        self.device.synchronize()  # so that the time is this fit's alone
+        start, rows = lane.clock(), np.concatenate([split.validation, self.store.folds.rows(TEST)])
+        scores = predict(model, feed, rows, self.phase.loss, self.team)
+        if self.team.rank:
+            return None
+        scored = (lane.clock() - start) / len(rows)
+        validation, test = np.split(scores, [len(split.validation)], axis=1)
+        sound = np.isfinite(scores).all((1, 2))
+        history, name = training.close_curves(validation), f"{uuid.uuid4().hex}.safetensors"
+        weights = {
+            f"{fits[member].configuration.id}/{key}": array
+            for member in np.flatnonzero(sound).tolist()
+            for key, array in model.member_state(member).items()
+        }
+        about = self._measured(model, float(training.clock[1]), scored), self._provenance()
+        results = [
+            Result(*fit.key, False, validation[i], test[i], history[i], name, *about)
+            if sound[i]
+            else Result(*fit.key, True, history=history[i], measured=about[0], provenance=about[1])
+            for i, fit in enumerate(fits)
+        ]
+        return (yield from lane.aside(partial(self._commit, results, weights, name)))
+
+
+def stack_runs(store: Store, pack: Pack, device: Device, team: Team = ALONE) -> list[StackRun]:
+    shared = PackInputs(store, pack, device, team)
+    return [StackRun(stack, shared) for stack in pack.stacks]
