@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from orchestrator.data.folds import Folds
 from orchestrator.search.ensembles import FEWEST_MEMBERS
+from orchestrator.stats.estimates import Estimates
+from orchestrator.stats.intervals import reach
 from orchestrator.stats.names import METRICS
+from orchestrator.stats.ranking import ratio
 from orchestrator.stats.resampling import resample, win_share
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.standings import merit
@@ -27,11 +31,16 @@ def can_tell(folds: Folds, count: int) -> bool:
     return enough and min(map(len, in_class)) >= FEWEST_IN_A_CLASS
 
 
-def beaten(merits: np.ndarray, samples: np.ndarray) -> tuple[int, dict[int, float]]:
+def beaten(
+    merits: np.ndarray, samples: np.ndarray, patients: float | None = None
+) -> tuple[int, dict[int, float]]:
     """The leader, and those that it beats with the share of resamples in which it does."""
     leader = int(merits.argmax())
-    shares = win_share(samples[leader], samples)
-    return leader, {int(i): float(shares[i]) for i in np.flatnonzero(shares >= CERTAINTY)}
+    # A resample that lacks a rare class may have no score, and then has no vote.
+    shares = ratio(win_share(samples[leader], samples), np.isfinite(samples[leader]).mean())
+    # Resamples of few patients vary too little, so more of them must agree.
+    needed = CERTAINTY if patients is None else ndtr(reach(patients, ndtri(CERTAINTY)))
+    return leader, {int(i): float(shares[i]) for i in np.flatnonzero(shares >= needed)}
 
 
 def _kind(configuration: Configuration) -> tuple[str, bool]:
@@ -61,12 +70,11 @@ def judge(
     drawn = resample(folds.groups[seen], folds.seed)
     weights = np.zeros((len(seen), drawn.shape[1]), drawn.dtype)
     weights[seen] = drawn
-    scores = ledger.standings.scores(rivals, range(count)).overall(metric)[:, 0]
-    samples = METRICS[metric].sign * ledger.standings.scores(rivals, range(count), weights).overall(
-        metric
-    )
+    point, resampled = (ledger.standings.scores(rivals, range(count), w) for w in (None, weights))
+    found = Estimates(point, resampled, [folds.groups[folds.rows(fold)] for fold in range(count)])
+    scores, samples = point.overall(metric)[:, 0], METRICS[metric].sign * resampled.overall(metric)
     merits = np.array([merit(score, metric) for score in scores])
-    leader, shares = beaten(merits, samples)
+    leader, shares = beaten(merits, samples, found.patients(metric))
     spared = (
         _varied(ledger, [rivals[i] for i in np.argsort(-merits, kind="stable")]) if ensemble else ()
     )

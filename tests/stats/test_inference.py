@@ -130,3 +130,19 @@ def test_a_race_over_tiny_folds_seldom_drops_an_equal_and_does_drop_the_worse():
 
     assert np.mean([drops(i, i + 1) for i in range(400)]) <= 0.04
     assert np.mean([drops(i, -1) for i in range(400)]) > 0.6
+
+
+def test_a_race_allows_for_a_rare_class():
+    groups = np.arange(50)
+    labels = (groups < 5).astype(int)
+    found = Estimates.of(
+        labels, groups * 0, calibrated(labels, groups, 400), groups, resample(groups)
+    )
+    merits, samples = found.point.overall("auc")[:, 0], found.drawn.overall("auc")
+
+    def dropped(patients):
+        races = np.arange(400).reshape(-1, 10)  # of equals
+        return sum(len(beaten(merits[some], samples[some], patients)[1]) for some in races) / 400
+
+    assert 0 < dropped(found.patients("auc")) < 0.6 * dropped(None)
+    assert dropped(4) == 0
