@@ -96,12 +96,21 @@ def _candidates(coarse: np.ndarray, rows: np.ndarray, sets: np.ndarray) -> pd.Da
     return pairs.groupby("moving").head(CANDIDATES)
 
 
+def _negatives(sketches: np.ndarray) -> np.ndarray:
+    """The rows that are dark where most films are bright. Of a film and its negative, one is."""
+    small = sketches[:, 2::4, 2::4].reshape(len(sketches), -1).astype(np.float32)
+    small -= small.mean(1, keepdims=True)
+    return np.flatnonzero(small @ small.sum(0) < 0)
+
+
 def join_copies(sketches: np.ndarray) -> np.ndarray:
     """For each sketch, the first row that shows its picture, directly or by way of others."""
+    given, negatives = len(sketches), _negatives(sketches)
+    sketches = np.concatenate([sketches, ~sketches[negatives]])
     blocks = range(0, len(sketches), BLOCK)
     coarse = np.concatenate([detail(sketches[start : start + BLOCK], COARSE) for start in blocks])
     rows = np.arange(len(sketches))
-    sets: np.ndarray = rows
+    sets = np.concatenate([rows[:given], negatives])
     # A picture's nearest copies can hide its further ones, so sets that grew look again.
     while len(rows):
         wanted = _candidates(coarse, rows, sets)
@@ -113,7 +122,7 @@ def join_copies(sketches: np.ndarray) -> np.ndarray:
         ]
         sets = connect(len(sets), [*enumerate(sets), *found])
         rows = np.flatnonzero(np.isin(sets, sets[[row for row, _ in found]]))
-    return sets
+    return sets[:given]
 
 
 def equal_pairs(values: Iterable[Hashable]) -> list[tuple[int, int]]:

@@ -20,9 +20,10 @@ RESULTS = re.compile(r"submission|prediction", re.I)  # their labels are nobody'
 MOST_TABLES_IN_A_FOLDER = 50  # beyond which there is one for each image
 NUMBERED = re.compile(
     r"(p|patient|images?|batch|part|folder|dis[ck]|shard|chunk|archive|vol(ume)?)[_ -]?\d+"
-    r"|.*[_ -]images",
+    r"|(.*[_ -])?(train|val|test|all|raw|png|jpe?g|dicom)[a-z]*[_ -]images",
     re.I,
 )
+NO_LABELS = re.compile(r"(patient)?(age|sex|gender)|view(position)?|width|height|(study)?date")
 MIMIC = re.compile(r"(?:^|/)(p\d\d)/\1\d+/s\d+/")
 TO_KEEP_FOLDERS = "If the folders are the classes, move the table out, or set data.label_pattern."
 
@@ -138,7 +139,10 @@ def _read(folder: Location, records: list[Record], source: Source) -> list[Sidec
                     f"{file} names the images, but cannot be used as it is. Mend it, move it out, "
                     f"or set data.path to it. {error}"
                 ) from None
-        has_more = any(not usual_roles([one]) for one in table.header if one and one != column)
+        others = (one for one in table.header if one and one != column)
+        has_more = any(
+            not (usual_roles([one]) or NO_LABELS.fullmatch(plain(one))) for one in others
+        )
         named = [record for stem, record in inside if stem in stems]
         sidecars.append(Sidecar(name, has_more, named, {row.file: row for row in rows}))
     return sidecars
@@ -190,8 +194,11 @@ def _take_labels(images: list[Record], given: dict[str, tuple[str, Record]]) -> 
     }
     numbered = any(map(NUMBERED.fullmatch, classes)) or all(map(str.isdecimal, classes))
     storage = len(classes) < 2 or (numbered and any(label != name for label, name in pairs))
-    one_to_one = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
-    if not storage and (not one_to_one or any(label in classes - {name} for label, name in pairs)):
+    # A table may divide a folder's class, as into viral and bacterial, if it confirms another.
+    nested = len({label for label, _ in pairs}) == len(pairs)
+    divided = len({name for _, name in pairs}) < len(pairs)
+    agrees = nested and (not divided or any(label == name for label, name in pairs))
+    if not storage and (not agrees or any(label in classes - {name} for label, name in pairs)):
         tables = sorted({name for name, _ in given.values()})
         raise _stop("The data's folders do not sort the images as a table labels them.", tables)
     spelling = {label.casefold(): label for record in images for label in record.labels}

@@ -180,3 +180,18 @@ def test_a_latin_1_name_is_shown_with_its_mend(listed):
 def test_a_table_that_cannot_be_opened_says_why(listed, name, content, words):
     with pytest.raises(InputError, match=words):
         listed(CLASSES, {name: content}, name)
+
+
+def test_classes_that_only_resemble_storage_are_kept(listed):
+    named = listed("a/covid_images/a.png a/well_images/b.png", {"a/costs.csv": "x,y\n1,2"}, "a")
+    assert named == ["covid_images", "well_images"]
+    ages = {"b/films.csv": "image,Age,Sex\na,50,F\nb,60,M\nc,70,F"}
+    assert listed("b/0/a.png b/1/b.png b/2/c.png", ages, "b") == ["0", "1", "2"]
+
+
+def test_a_table_may_divide_a_class_if_it_confirms_another(listed):
+    rows = "image,label\na,viral\nb,bacterial\nc,"
+    files = "ill/a.png ill/b.png well/c.png"
+    assert listed(files, {"films.csv": rows + "well"}) == ["ill", "ill", "well"]
+    with pytest.raises(InputError, match="do not sort"):
+        listed(files, {"films.csv": rows + "fungal"})
