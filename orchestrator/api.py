@@ -303,6 +303,7 @@ def evaluate(
     name: str | None = None,
     configs: Sequence[str] = (),
     overrides: Overrides = (),
+    other_patients: bool = False,
     observer: Observer = SILENT,
 ) -> Report:
     """Scores an external set with the leader, each backbone's best and `configs`."""
@@ -313,7 +314,7 @@ def evaluate(
     store = Store.open(study)
     wanted = external.prepare(store, data, name, overrides)
     ledger, chosen = with_weights(store, _many(configs), observer, finalists=True)
-    external.evaluate_set(ledger, chosen, wanted, observer)
+    external.evaluate_set(ledger, chosen, wanted, observer, other_patients=other_patients)
     return open_study(study)
 
 

@@ -202,6 +202,9 @@ def evaluate(
     ] = None,
     configs: Configs = None,
     settings: Settings = None,
+    other_patients: Annotated[
+        bool, Option("--other-patients", help="Ids that the study also uses mean other people.")
+    ] = False,
 ) -> None:
     """Score an external set and add it to the report."""
     with Display() as display:
@@ -211,6 +214,7 @@ def evaluate(
             name=name,
             configs=configs or (),
             overrides=settings or (),
+            other_patients=other_patients,
             observer=display,
         )
     terminal.show_external(made)

@@ -8,6 +8,7 @@ import typer.main
 
 import orchestrator
 from orchestrator import cli
+from orchestrator.data.phantoms import make_phantoms
 from orchestrator.sweep import load, schema
 from orchestrator.sweep.configuration import Augmentation, Head, Phase
 from orchestrator.sweep.load import load_sweep
@@ -55,9 +56,10 @@ def lay_out_files(phantoms, text):
     for number, file in enumerate(files):
         Path("xrays", label := names[number * len(names) // len(files)]).mkdir(0o777, True, True)
         shutil.copy(file, Path("xrays", label))
+    unseen = min(make_phantoms(Path("unseen"), patients=3, size=64, seed=1).glob("*/*.png"))
     for file in ("new-xrays/film.png", "other-hospital/film.png"):
         Path(file).parent.mkdir()
-        shutil.copy(files[0], file)
+        shutil.copy(unseen, file)
     Path("other-hospital/manifest.csv").write_text(f"image,label\nfilm.png,{names[0]}")
     if calls(text)[0][0] in ("evaluate", "report"):
         report = orchestrator.run(tiny_sweep("xrays"), "study-a")

@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.classes import UNWANTED
-from orchestrator.data.dataset import all_exclusions, find_copies, find_patients, group, identify
+from orchestrator.data.dataset import all_exclusions, group, identify
 from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, Listing, list_images
 from orchestrator.data.manifest import is_pattern
 from orchestrator.data.notices import reading_notices
 from orchestrator.data.patients import extract
-from orchestrator.errors import InputError, bullets, suggest
+from orchestrator.errors import InputError, suggest
 from orchestrator.inference.model import Model
+from orchestrator.inference.overlap import REASONS, leave_out_overlap
 from orchestrator.progress import Observer
 from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
-from orchestrator.study.sketches import read_sketches
 from orchestrator.study.store import Store, read_table, write_table
 from orchestrator.sweep.fields import validate
 from orchestrator.sweep.overrides import Overrides, PathLike, apply_overrides
 from orchestrator.sweep.schema import Data
-from orchestrator.text import count, left_out, probability_columns, short_hash
+from orchestrator.text import left_out, probability_columns, short_hash
 
 RESERVED = ("validation", "test")
 
@@ -78,40 +78,13 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
     return ExternalSet(name, listing, data)
 
 
-def _mark_overlap(
-    store: Store, images: pd.DataFrame, sketches: np.ndarray, observer: Observer
-) -> None:
-    ours, own_sketches = store.read_dataset().images, read_sketches(store)
-    used = ours.excluded.isna().to_numpy()
-    ours, pictures = ours[used], None
-    if own_sketches is None:
-        observer.notice(
-            "The study has no sketches of its images, so cropped, turned or retouched copies are "
-            "not found. Resume it where it can read its images, and evaluate again."
-        )
-    else:
-        pictures = np.concatenate([own_sketches[used], sketches])
-    both = pd.concat([ours, images], ignore_index=True)
-    first = find_copies(both, pictures)[len(ours) :]
-    copied = first < len(ours)
-    known = find_patients(both, pooled=False)[len(ours) :] < len(ours)
-    images["picture_in_study"], images["patient_in_study"] = copied, known
-    if images.patient.isna().all():
-        observer.notice("This set names no patients, so only its pictures were compared.")
-    if patients := sorted(set(images.patient[known])):
-        observer.notice(
-            f"The study also has {count(len(patients), 'patient id')}:{bullets(patients, None)}"
-        )
-    if copied.any():
-        pairs = zip(images.image[copied], ours.image.to_numpy()[first[copied]], strict=True)
-        lines = (f"{theirs} is {own}" for theirs, own in pairs)
-        observer.notice(
-            f"The study also has {count(int(copied.sum()), 'image')}:{bullets(lines, None)}"
-        )
-
-
 def evaluate_set(
-    ledger: Ledger, config_ids: Sequence[str], wanted: ExternalSet, observer: Observer
+    ledger: Ledger,
+    config_ids: Sequence[str],
+    wanted: ExternalSet,
+    observer: Observer,
+    *,
+    other_patients: bool,
 ) -> None:
     name, listing, data = wanted
     store, files = ledger.store, listing.images.file.tolist()
@@ -120,7 +93,7 @@ def evaluate_set(
     facts = scored[config_ids[0]][1]
     images, sketches = identify(listing, facts, data), stack_sketches(facts.sketch)
     group(images, sketches)
-    _mark_overlap(store, images, sketches, observer)
+    leave_out_overlap(store, images, sketches, observer, other_patients=other_patients)
     exclusions = all_exclusions(listing, images)
     for sentence in (*left_out(Counter(exclusions.reason)), *reading_notices(listing, facts)):
         observer.notice(sentence)
@@ -136,10 +109,12 @@ def evaluate_set(
     folder = store.external / short_hash(name)
     if (file := folder / "predictions.parquet").exists():
         earlier, identity = read_table(file).to_pandas(), ["image", "label", "digest"]
+        # Release 0.1.0 stored these too.
+        earlier = earlier[~earlier.image.isin(images.image[images.excluded.isin(REASONS)])]
         if not np.array_equal(earlier[identity].drop_duplicates(), tables[0][identity]):
             raise InputError(
                 f"The study has another external set named '{name}', or this one as release 0.1.0 "
-                "read it, with other labels or pixels. Use --name."
+                "read it, with other images, labels or pixels. Use --name."
             )
         tables.append(earlier[~earlier.config_id.isin(config_ids)])
     write_table(folder / "exclusions.parquet", exclusions)

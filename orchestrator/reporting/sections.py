@@ -131,8 +131,8 @@ def _about_split(split: str, sources: Sequence[Source]) -> tuple[str, str]:
     if facts := next((s["external"][split] for s in studies if split in s["external"]), None):
         remarks = {
             "picture_in_study": "Also in the study, which flatters the scores",
-            "patient_in_study": "With a patient id that the study also uses",
-            "left_out": "Left out",
+            "patient_in_study": "Scored under a patient id that the study also uses",
+            "left_out": "Left out, with any that the study has seen",
         }
         said = (
             f"{text}: {count(facts[key], 'file')}." for key, text in remarks.items() if facts[key]

@@ -171,6 +171,12 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
     for name in study["external"] if analysis.leader else ():
         if analysis.leader not in set(scored.config_id[scored.split == name]):
             yield f"The leader has not been scored on {name}. Run `evaluate` again."
+    for name, facts in study["external"].items():
+        if own := facts["picture_in_study"]:
+            yield (
+                f"The scores on {name} include {count(own, 'image')} of the study's own, which "
+                "flatters them. Run `evaluate` again to leave those out."
+            )
     if study["damaged"]:
         yield (
             f"Left out as damaged: {count(study['damaged'], 'file')}. Resuming computes them again."

@@ -60,6 +60,7 @@ EDITS = {
     "cropped at a corner": lambda film: crop(film, 0.06, 0.06, 0, 0),
     "turned": lambda film: film.rotate(4, Image.Resampling.BILINEAR),
     "painted": paint,
+    "negative": ImageOps.invert,
     "several": lambda film: jpeg(ImageOps.mirror(film).rotate(-6, Image.Resampling.BICUBIC)),
 }
 
@@ -216,5 +217,6 @@ def test_an_external_set_is_searched_for_edited_copies(study, phantoms, tmp_path
     file = min(phantoms.glob("*normal/*.png"))
     (folder := tmp_path / "outside/synthetic_normal").mkdir(parents=True)
     EDITS["turned"](Image.open(file)).save(folder / "turned.png")
-    orchestrator.evaluate(study, folder.parent, observer=(notices := Notices()))
+    with pytest.raises(InputError, match="none can be scored"):
+        orchestrator.evaluate(study, folder.parent, observer=(notices := Notices()))
     assert f"turned.png is synthetic_normal/{file.name}" in notices.text

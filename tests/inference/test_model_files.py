@@ -9,6 +9,7 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.data.phantoms import make_phantoms
 from orchestrator.models import backbone
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_tensors, write_tensors
@@ -115,6 +116,8 @@ def test_machines_agree_unless_speed_is_asked_for(exports, tmp_path, monkeypatch
         row, abs=1e-4
     )
     study = shutil.copytree(exports / "one-study", tmp_path / "study")
-    scored = orchestrator.evaluate(study, OLD / "xrays", name="again").predictions
+    outside = make_phantoms(tmp_path / "again", patients=4, size=64, seed=1)
+    plain = on("fp32", orchestrator.predict, outside)
+    scored = orchestrator.evaluate(study, outside, other_patients=True).predictions
     scored = scored[scored.split == "again"].set_index("image").filter(like="p_")
     assert (scored - plain).abs().max(axis=None) < 1e-6

@@ -147,8 +147,10 @@ def test_an_external_set_with_one_class(study, phantoms, tmp_path):
     }
     assert classes.recall.notna().all() and classes.auc.isna().all()
     assert set(classes.undefined) == {"every image has this class"}
+    scored = set(report.predictions.query("split == 'outside'").image)
+    assert scored == set(map(str, names[1:]))
     with pytest.raises(InputError, match="another external set"):
-        orchestrator.evaluate(study, phantoms, name="outside")
+        orchestrator.evaluate(study, outside, other_patients=True)
 
 
 def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
@@ -200,8 +202,12 @@ def test_an_external_label_is_never_dropped_silently(phantoms, tmp_path, here):
     orchestrator.run(sweep, tmp_path)
     with pytest.raises(InputError, match="synthetic_pneumonia"):
         orchestrator.evaluate(tmp_path, phantoms)
-    report = orchestrator.evaluate(tmp_path, phantoms, overrides=["data.classes={ill: '*covid'}"])
-    assert len(report.table("exclusions").query("split == 'xrays'")) == 84 - 14 + 2
+    outside = make_phantoms(tmp_path / "outside", patients=6, size=64, seed=1)
+    mapped = ["data.classes={ill: '*covid'}"]
+    report = orchestrator.evaluate(tmp_path, outside, overrides=mapped, other_patients=True)
+    left_out = report.table("exclusions").query("split == 'outside'").image
+    others = [file for file in outside.glob("*/*.png") if "covid" not in file.parent.name]
+    assert left_out.str.endswith(".png").sum() == len(others)
 
 
 def test_an_external_set_is_read_with_the_studys_patient_pattern(phantoms, tmp_path, here):
@@ -209,7 +215,8 @@ def test_an_external_set_is_read_with_the_studys_patient_pattern(phantoms, tmp_p
         tiny_sweep(phantoms), study := tmp_path / "study", overrides=[r"data.patient=t(\d+)_"]
     )
     outside = make_phantoms(tmp_path / "outside", patients=6, size=64, seed=1)
-    orchestrator.evaluate(study, outside, observer=(notices := Notices()))
+    with pytest.raises(InputError, match="--other-patients"):
+        orchestrator.evaluate(study, outside, observer=(notices := Notices()))
     assert "The study also has 6 patient ids" in notices.text
     orchestrator.export(study, tmp_path / "model")
     assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1

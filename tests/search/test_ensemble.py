@@ -5,6 +5,7 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.data.phantoms import make_phantoms
 from orchestrator.models.backbone import Backbone
 from orchestrator.search.ensembles import choose_ensemble, complementary
 from orchestrator.stats.metrics import Fold
@@ -50,10 +51,13 @@ def test_the_ensemble_is_a_row_that_averages_its_members(study, phantoms, tmp_pa
         mean = rows[rows.config_id.isin(some)].filter(like="p_").groupby("image").mean()
         assert_same_predictions(rows[rows.config_id == name].filter(like="p_").sort_index(), mean)
 
-    report = orchestrator.evaluate(study, phantoms, name="outside")
-    sealed = probabilities(report, name, "test")
-    assert_same_predictions(probabilities(report, name, "outside").loc[sealed.index], sealed)
+    outside = make_phantoms(tmp_path / "outside", patients=4, size=64, seed=1)
+    report = orchestrator.evaluate(study, outside, other_patients=True)
     orchestrator.export(study, tmp_path / "model", config=name)
+    for split, folder in (("test", phantoms), ("outside", outside)):
+        scored = probabilities(report, name, split).loc[name]
+        predicted = orchestrator.predict(tmp_path / "model", folder).set_index("image")
+        assert_same_predictions(predicted.filter(like="p_").loc[scored.index], scored)
     assert f"| AUC | {row.auc:.3f}" in (tmp_path / "model/README.md").read_text()
     assert ensemble_of(orchestrator.resume(study))[0] == name
     both = orchestrator.report([study, study / "report/predictions.parquet"], tmp_path / "both")
