@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint
+.PHONY: demo test test-cluster test-oldest lint
 
 demo: .venv/installed
 	$(BIN)/orchestrator demo
@@ -11,6 +11,14 @@ test: .venv/installed-dev
 
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -m cluster
+
+# The tests that lean most on Ray, PyTorch and the tables, on every dependency's lower bound.
+OLDEST_PYTHON ?= python3.11
+OLDEST_TESTS := tests/execution/test_on_ray.py tests/training tests/study tests/search tests/inference \
+	tests/data tests/reporting/test_tables.py
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest $(OLDEST_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -28,3 +36,9 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev]'
 	touch .venv/installed $@
+
+.venv-oldest/installed: pyproject.toml
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	sed -nE '/^dependencies/,/^]/s/^ +"([a-z0-9-]+)[^>]*>=([0-9.]+).*/\1==\2/p' $< >.venv-oldest/bounds
+	.venv-oldest/bin/pip install --constraint .venv-oldest/bounds --editable '.[dev]'
+	touch $@

@@ -6,10 +6,11 @@ Python numbers are baked in, a replay runs no Python of the step's, and reading 
 
 import sys
 import warnings
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 # PyTorch documents this class, and offers it under no other name.
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -21,8 +22,32 @@ READ_BACK = {aten.item.default, aten.is_nonzero.default, aten.nonzero.default, a
 GIGABYTE = 10**9
 
 
-def _reads_back(operation):
-    return operation in READ_BACK or "local_scalar" in operation.name()
+def _reads_back(operation, args):
+    masked = operation is aten.index.Tensor and any(
+        i.dtype == torch.bool for i in _tensors(args[1])
+    )
+    return masked or operation in READ_BACK or "local_scalar" in operation.name()
+
+
+class _ToHost(TorchFunctionMode):
+    """On a CPU these run no operation, but on a GPU they read back."""
+
+    def __init__(self, react):
+        super().__init__()
+        self.react = react
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.cpu):
+            self.react()
+        return function(*args, **(kwargs or {}))
+
+
+def _refuse():
+    raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+
+
+def _warn():
+    warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
 
 def _tensors(value):
@@ -46,8 +71,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if _reads_back(operation):
-            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+        if _reads_back(operation, args):
+            _refuse()
         for tensor in _tensors([*args, *kwargs.values()]):
             if _memory(tensor) not in self.before:
                 self.before[_memory(tensor)] = tensor, tensor.untyped_storage().clone()
@@ -70,8 +95,8 @@ def _fixed(value):
 
 class _Watcher(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if _reads_back(operation):
-            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        if _reads_back(operation, args):
+            _warn()
         return operation(*args, **(kwargs or {}))
 
 
@@ -81,10 +106,12 @@ class _Graph:
 
     def capture_begin(self, pool):
         self.random = torch.get_rng_state()
-        self.recorder.__enter__()
+        self.modes = ExitStack()
+        self.modes.enter_context(self.recorder)
+        self.modes.enter_context(_ToHost(_refuse))
 
     def capture_end(self):
-        self.recorder.__exit__(None, None, None)
+        self.modes.close()
         torch.set_rng_state(self.random)
         for tensor, content in self.recorder.before.values():
             if content is not None:
@@ -148,6 +175,7 @@ class StandIn:
         return self.lanes * self.lane_bytes
 
     def mem_get_info(self):
+        self.synchronize()
         return self.memory - self.memory_reserved(), self.memory
 
     def synchronize(self):
@@ -156,9 +184,11 @@ class StandIn:
 
     def set_sync_debug_mode(self, mode):
         if mode == "warn":
-            self.watcher = _Watcher().__enter__()
+            self.modes = ExitStack()
+            self.modes.enter_context(_Watcher())
+            self.modes.enter_context(_ToHost(_warn))
         else:
-            self.watcher.__exit__(None, None, None)
+            self.modes.close()
 
     def get_device_name(self):
         return "stand-in"

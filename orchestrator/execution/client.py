@@ -5,6 +5,7 @@ of the caller's program, and it cleans up after a run that was killed.
 """
 
 import itertools
+import json
 import os
 import pickle
 import shutil
@@ -30,12 +31,15 @@ POLL_SECONDS = 0.2
 SECONDS_TO_END = 30
 
 
-def _cluster_address() -> str | None:
+def _cluster_settings() -> dict[str, str]:
+    """What joins the user's cluster. Nothing, if there is none."""
     ray = sys.modules.get("ray")
     if ray and ray.is_initialized():  # the caller's program has started or joined one
-        return ray.get_runtime_context().gcs_address
+        context = ray.get_runtime_context()
+        runtime = json.dumps(dict(context.runtime_env))
+        return {"RAY_ADDRESS": context.gcs_address, orders.CALLERS_RUNTIME: runtime}
     address = os.environ.get("RAY_ADDRESS", "")
-    return None if address in ("", "local") else address
+    return {} if address in ("", "local") else {"RAY_ADDRESS": address}
 
 
 class RayEngine:
@@ -43,8 +47,8 @@ class RayEngine:
 
     def __init__(self, study: StudyKey, log: Location, check: Callable[[], None]) -> None:
         self._study, self._log, self._check = study, log, check
-        self._address = _cluster_address()
-        self.is_private = self._address is None
+        self._cluster = _cluster_settings()
+        self.is_private = not self._cluster
         self._tickets = itertools.count()
         self._jobs: dict[int, Job] = {}
         self._news: list[tuple[Job, Outcome]] = []
@@ -56,11 +60,10 @@ class RayEngine:
 
     def _start(self) -> None:
         self._scratch = short_scratch()
-        settings = (
-            {"RAY_ADDRESS": self._address} if self._address else private_settings(self._scratch)
-        )
+        settings = self._cluster or private_settings(self._scratch)
+        address = self._cluster.get("RAY_ADDRESS", "")
         self._channel, theirs = Pipe()
-        arguments = [str(theirs.fileno()), str(self._scratch), self._address or "", self._study[0]]
+        arguments = [str(theirs.fileno()), str(self._scratch), address, self._study[0]]
         self._driver = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "orchestrator.execution.driver", *arguments],
             env=os.environ
@@ -147,6 +150,6 @@ class RayEngine:
         self._stop()
         with self._output:
             if not self._log.is_local:
+                Location(self._study[0]).drop_local_copy()
                 self._output.seek(0)
                 self._log.write(self._output.read())
-                Location(self._study[0]).drop_local_copy()

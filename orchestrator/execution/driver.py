@@ -1,6 +1,7 @@
 """Ray's driver: it starts or joins Ray, carries out a run's orders, and leaves nothing behind."""
 
 import importlib
+import json
 import os
 import queue
 import shutil
@@ -60,8 +61,11 @@ class Driver:
 
     def _report(self) -> None:
         """In a thread of its own, so that Tune never waits for a run that is busy planning."""
-        while True:
-            self.channel.send(self.outcomes.get())
+        try:
+            while True:
+                self.channel.send(self.outcomes.get())
+        finally:  # with no way to tell the run anything, it must end
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def _connect(self) -> None:
         import ray
@@ -69,11 +73,14 @@ class Driver:
         if not self.address:
             ray.init("local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES)
             return
-        # Workers run this very code. A submitted job has shipped it already.
-        in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-        code = {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
+        # Workers run this very code, with whatever the caller's program gave its own.
+        runtime = json.loads(os.environ.pop(orders.CALLERS_RUNTIME, "{}"))
+        runtime |= {"py_modules": [str(PACKAGE), *runtime.get("py_modules", ())]}
         try:
-            ray.init(self.address, runtime_env=None if in_job else code)
+            try:
+                ray.init(self.address, runtime_env=runtime | {"excludes": ["__pycache__"]})
+            except ValueError:  # this is a job, which has shipped code of its own
+                ray.init(self.address)
         except Exception as error:
             cause = " ".join(str(error).split())[:300]
             mend = "Mend that, or unset RAY_ADDRESS to run on this machine alone."
@@ -95,7 +102,10 @@ class Driver:
         from orchestrator.execution.trials import TrialQueue
 
         shards = ShardQueue(self.tell, is_private=not self.address)
-        trials = TrialQueue(self.tell, self.scratch, lambda: shards.needs_room)
+        can_grow = bool(self.address) and nodes.has_autoscaler()
+        trials = TrialQueue(
+            self.tell, self.scratch, nodes.Capacity(can_grow), lambda: shards.needs_room
+        )
         self.in_thread(shards.serve)
         self.in_thread(trials.serve)
         if self.address and "://" in self.study:
@@ -107,7 +117,7 @@ class Driver:
                 case orders.Map():
                     shards.put(order)
                 case orders.Survey():
-                    self.in_thread(nodes.survey, order, self.tell)
+                    self.in_thread(nodes.survey, order, self.tell, can_grow)
                 case orders.OnEveryNode():
                     self.in_thread(nodes.on_every_node, order, self.tell)
 
@@ -124,8 +134,8 @@ class Driver:
 
     def _end(self) -> NoReturn:
         """A cluster ends a job's work when its driver goes. A private Ray holds nothing to save."""
-        with suppress(Exception):  # the cluster may be what has just failed
-            for step in self.last_steps:
+        for step in self.last_steps:
+            with suppress(Exception):  # the cluster may be what has just failed
                 step()
         while started := psutil.Process().children(recursive=True):
             for process in started:

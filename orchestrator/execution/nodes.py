@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -49,52 +50,66 @@ def _status() -> Any:
     return get_cluster_status(ray.get_runtime_context().gcs_address)
 
 
-def _cluster() -> Cluster:
+def has_autoscaler() -> bool:
+    """Only a node that an autoscaler has started has an instance's id."""
+    with suppress(Exception):  # a cluster that cannot say is taken as it is
+        status = _status()
+        return any(one.instance_id for one in status.active_nodes + status.idle_nodes)
+    return False
+
+
+def _nodes() -> list[Node]:
     def node(resources: Mapping[str, float]) -> Node:
         memory = resources.get("memory") or math.inf
         return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
 
-    # Only a node that an autoscaler has started has an instance's id.
-    status = _status()
-    can_grow = any(one.instance_id for one in status.active_nodes + status.idle_nodes)
-    return Cluster([node(one["Resources"]) for one in _alive()], can_grow)
+    return [node(one["Resources"]) for one in _alive()]
 
 
-def _ask_for(wanted: list[Needs]) -> None:
-    group = ray.util.placement_group([{k: n for k, n in one.items() if n} for one in wanted])
-    deadline = time.monotonic() + AUTOSCALER_SECONDS
+def _demand(wanted: list[Needs]) -> Any:
+    return ray.util.placement_group([{k: n for k, n in one.items() if n} for one in wanted])
+
+
+def _ask_for(wanted: list[Needs], can_grow: bool) -> None:
+    group, deadline = _demand(wanted), time.monotonic() + AUTOSCALER_SECONDS
     while not group.wait(1) and time.monotonic() < deadline:
-        if (status := _status()).pending_launches or status.pending_nodes:
+        if can_grow and ((status := _status()).pending_launches or status.pending_nodes):
             deadline = time.monotonic() + AUTOSCALER_SECONDS
     ray.util.remove_placement_group(group)
 
 
-def survey(order: Survey, tell: Tell) -> None:
+def survey(order: Survey, tell: Tell, can_grow: bool) -> None:
     if order.wanted:
-        _ask_for(order.wanted)
-    tell(order.ticket, Done(_cluster()))
+        _ask_for(order.wanted, can_grow)
+    tell(order.ticket, Done(Cluster(_nodes(), can_grow)))
 
 
 class Capacity:
     """How many trials the cluster has room for."""
 
-    def __init__(self) -> None:
-        self._cluster, self._seen = Cluster([]), -math.inf
+    def __init__(self, can_grow: bool) -> None:
+        self.can_grow, self._nodes, self._seen = can_grow, list[Node](), -math.inf
+        self._next_team: Any = None
 
     def admits(self, order: Train, busy: Iterable[Train]) -> bool:
         if time.monotonic() - self._seen > SECONDS_BETWEEN_LOOKS:
-            self._cluster, self._seen = _cluster(), time.monotonic()
-        nodes, can_grow = self._cluster
+            self._nodes, self._seen = _nodes(), time.monotonic()
         rooms: dict[tuple[float, ...], int] = {}
 
         def share(one: Train) -> float:
             if (key := (*one.needs.values(), one.workers)) not in rooms:
-                # A team gives up if its workers wait too long.
-                ahead = TRIALS_AHEAD if can_grow and one.workers == 1 else 0
-                rooms[key] = max(1, room_for(nodes, one.needs) // one.workers + ahead)
+                ahead = TRIALS_AHEAD if self.can_grow and one.workers == 1 else 0
+                rooms[key] = max(1, room_for(self._nodes, one.needs) // one.workers + ahead)
             return 1 / rooms[key]
 
-        return sum(map(share, [*busy, order])) <= 1 + 1e-9
+        has_room = sum(map(share, [*busy, order])) <= 1 + 1e-9
+        # A team gives up if its workers wait too long, so something else asks for its nodes.
+        if has_room and self._next_team:
+            ray.util.remove_placement_group(self._next_team)
+            self._next_team = None
+        elif self.can_grow and order.workers > 1 and not (has_room or self._next_team):
+            self._next_team = _demand([order.needs] * order.workers)
+        return has_room
 
 
 def _each_node(work: Callable[[], Any], resource: str, timeout: float | None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from orchestrator.work.outcomes import Outcome
 
 Needs = dict[str, float]
 Tell = Callable[[int, Outcome], None]
+CALLERS_RUNTIME = "ORCHESTRATOR_RUNTIME_ENV"  # a variable, with the caller's own as JSON
 DRIVER = -1  # the ticket of the driver's own ending
 
 

@@ -88,5 +88,7 @@ class ShardQueue:
         options: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus or None}
         if self.is_private:
             options = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=order.at_once)}
+        if gpus:  # its process ends, which frees the GPU and forgets any fatal error
+            options["max_calls"] = 1
         dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
         return dataset.map(_perform, max_retries=RETRIES, **options)

@@ -76,14 +76,23 @@ class _Trial:
     worker: _Worker | None = None
     idle_since: float | None = None
     inherits: bool = False  # it has been promised an idle trial's worker
+    is_let_go: bool = False
+
+    def let_go(self) -> None:
+        """Tune would keep the worker of a trial that ends well, and with it the resources."""
+        self.is_let_go = True
+        if self.worker:
+            ray.kill(self.worker.actor)
 
 
 class TrialQueue:
     """Tune places each trial, and reuses a worker if another trial is pending as one ends."""
 
-    def __init__(self, tell: Tell, scratch: Path, must_give_way: Callable[[], bool]) -> None:
+    def __init__(
+        self, tell: Tell, scratch: Path, capacity: Capacity, must_give_way: Callable[[], bool]
+    ) -> None:
         self.tell, self.scratch, self.must_give_way = tell, scratch, must_give_way
-        self.capacity = Capacity()
+        self.capacity = capacity
         self.waiting: deque[Train] = deque()
         self.trials: dict[str, _Trial] = {}
         self.heir: Any = None
@@ -99,7 +108,8 @@ class TrialQueue:
 
     def take(self, trial_id: str) -> _Opaque | None:
         """Only what has room becomes a trial, so that orders start in turn."""
-        if not self.trials and not self.waiting:  # Tune would look again only once a second
+        # With no trial left, Tune has freed all that it held, and would look only once a second.
+        if not self.trials and not self.waiting:
             self._arrived.wait()
         self._arrived.clear()
         busy = [trial.order for trial in self._busy()]
@@ -111,7 +121,7 @@ class TrialQueue:
 
     def hear(self, trial_id: str, news: Any) -> bool:
         """Returns whether the trial should end, and so pass its worker to `heir`."""
-        if not (trial := self.trials.get(trial_id)):
+        if not (trial := self.trials.get(trial_id)) or trial.is_let_go:
             return False
         if isinstance(news, _Worker):
             trial.worker, trial.job.parcel = news, None
@@ -122,7 +132,7 @@ class TrialQueue:
             if isinstance(news, Ending):
                 trial.idle_since = time.monotonic()
             if isinstance(news, WorkerSpoiled):
-                self._let_go(trial_id)
+                trial.let_go()
         return False
 
     def _hand_on(self, trial_id: str, idle: _Trial) -> bool:
@@ -137,18 +147,13 @@ class TrialQueue:
         in_the_way = pending or self.must_give_way() or any(one.order.workers > 1 for one in busy)
         expired = time.monotonic() - (idle.idle_since or 0) > IDLE_SECONDS
         if in_the_way or expired or self.begun >= TRIALS_IN_AN_EXPERIMENT:
-            self._let_go(trial_id)
+            idle.let_go()
         return False
-
-    def _let_go(self, trial_id: str) -> None:
-        """Tune would keep the worker of a trial that ends well, and with it the resources."""
-        if worker := self.trials.pop(trial_id).worker:
-            ray.kill(worker.actor)
 
     def end_workers(self) -> None:
         self.waiting.clear()
-        for trial_id in list(self.trials):
-            self._let_go(trial_id)
+        for trial in list(self.trials.values()):
+            trial.let_go()
 
     def lose(self, trial_id: str, trace: str) -> None:
         if (trial := self.trials.pop(trial_id, None)) and trial.idle_since is None:

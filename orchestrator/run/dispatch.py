@@ -54,7 +54,7 @@ class Dispatcher:
     @property
     def wants_more(self) -> bool:
         """Not before a slot is free, so that fits which become ready meanwhile can share a pack."""
-        return self._has_news and (not self._packs or len(self._packs) < self.placement.slots)
+        return self._has_news and (not self._packs or len(self._packs) < self.placement.slots_soon)
 
     def _stacks_under_way(self) -> list[Stack]:
         return list(dict.fromkeys(self._under_way.values()))
@@ -117,7 +117,7 @@ class Dispatcher:
         in_lanes = [one for one in stacks if placement.gpus and placement.team(one) == 1]
         packs = [Pack([one]) for one in stacks if not placement.gpus or placement.team(one) > 1]
         packs += packing.packs_for_gpus(
-            in_lanes, self.costs, placement.slots_soon, retries.setbacks
+            in_lanes, self.costs, placement.slots_soon, retries.setbacks, placement.cluster.can_grow
         )
         fits_in_study = len(self.ledger.settings) * self.ledger.folds.count
         for pack in packs:

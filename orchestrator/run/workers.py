@@ -24,6 +24,7 @@ from orchestrator.work.outcomes import (
     Done,
     Ending,
     Failed,
+    Interrupted,
     Outcome,
     Refused,
     raise_if_fatal,
@@ -89,8 +90,10 @@ class Workers(ExitStack):
                 return value
             case Failed(cause):
                 raise preparing_failed(cause)
+            case Interrupted():
+                raise preparing_failed("the machine ran out of memory")
             case other:
-                raise preparing_failed(type(other).__name__)
+                raise preparing_failed(str(other))
 
     def _problems(self, job: Job) -> dict[str, str]:
         """What a job that ran on every node found wrong there."""
@@ -147,8 +150,10 @@ class Workers(ExitStack):
         self._judge_gpus(self._untried_placement())
         known = self._untried_placement()
         if not self.engine.is_private:
-            with suppress(InputError):  # nodes are lost, and the run waits for others
-                self._known = known = Placement(self.engine.survey(), known.asked)
+            # While the nodes that it needs are gone, the run waits for others like them.
+            with suppress(InputError):
+                if (now := Placement(self.engine.survey(), known.asked)).gpus >= known.gpus:
+                    self._known = known = now
         return known
 
     def _likely_resources(self) -> tuple[dict[str, float], int]:

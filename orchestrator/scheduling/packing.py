@@ -114,7 +114,7 @@ def spread(stacks: list[Stack], slots: int) -> list[Stack]:
 
 
 def packs_for_gpus(
-    stacks: Sequence[Stack], costs: Costs, gpus: int, setbacks: Mapping[FitKey, int]
+    stacks: Sequence[Stack], costs: Costs, gpus: int, setbacks: Mapping[FitKey, int], can_grow: bool
 ) -> list[Pack]:
     """Large enough to fill a GPU's lanes, and no larger than one GPU's share of the work."""
     alike: dict[tuple[int, bool, str], list[Stack]] = defaultdict(list)
@@ -125,9 +125,10 @@ def packs_for_gpus(
     def work(some: Sequence[Stack]) -> float:
         return sum(len(stack.fits) * costs.work(*stack.fits[0]) for stack in some)
 
+    largest = MOST_LANES if can_grow else MOST_STACKS_IN_A_PACK  # to leave work for new nodes
     share, packs = work(stacks) / gpus, list[Pack]()
     for (failures, *_), some in alike.items():
-        most = max(1, min(MOST_STACKS_IN_A_PACK, len(some)) // 4**failures)
+        most = max(1, min(largest, len(some)) // 4**failures)
         count = min(len(some), max(math.ceil(len(some) / most), math.ceil(work(some) / share)))
         # The first sets the number of lanes, and so should be the one that needs most memory.
         some = sorted(some, key=lambda stack: (-len(stack.fits), stack.phase.optimizer == "sgd"))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from orchestrator.search.racing import can_tell, judge, unopposed
+from orchestrator.search.racing import can_tell, hinges_on, judge, unopposed
 from orchestrator.study.ledger import FitKey, Ledger
 from orchestrator.study.runs import out_of_time
 from orchestrator.study.standings import merit
@@ -80,14 +80,14 @@ class Planner:
         if unstored := [one for one in self.contenders if one.id not in self.ledger.settings]:
             return Plan(decisions=[Proposed(unstored)])
         folds, alive = self.ledger.folds, self._alive()
-        # Those that cannot lose wait for no round of a race, and no round waits for them.
+        # Those that cannot lose wait for no round of a race.
         safe = unopposed(alive, ensemble=self.sweep.search.ensemble) if self.racing else []
         rounds = [n for n in range(1, folds.count) if self.racing and can_tell(folds, n)]
         for count in rounds:
             if waiting := self._unfinished(alive, count):
                 return self._towards([*waiting, *self._unfinished(safe, folds.count)])
-            if raced := self._race(alive, safe, count):
-                return Plan(decisions=[raced])
+            if plan := self._race(alive, safe, count):
+                return plan
         if waiting := self._unfinished(alive, folds.count):
             return self._towards(waiting)
         proposed = self._proposals()
@@ -153,14 +153,20 @@ class Planner:
 
     def _race(
         self, alive: Sequence[Configuration], safe: Sequence[Configuration], count: int
-    ) -> Raced | None:
+    ) -> Plan | None:
         ledger = self.ledger
         rivals = [one.id for one in alive if all(ledger.result(one.id, f) for f in range(count))]
         settled = {name for one in ledger.rounds if one["folds"] == count for name in one["judged"]}
         settled |= {one.id for one in safe}
         new = [name for name in rivals if name not in settled and ledger.state(name) != "complete"]
+        if not new:
+            return None
+        # One that may yet diverge on a later fold must not decide a round by being slow.
+        deciding = hinges_on(ledger, rivals, count) if safe else []
+        if self._unfinished((one for one in safe if one.id in deciding), ledger.folds.count):
+            return self._towards(self._unfinished(safe, ledger.folds.count))
         ensemble = self.sweep.search.ensemble
-        return Raced(judge(ledger, rivals, new, count, ensemble=ensemble)) if new else None
+        return Plan(decisions=[Raced(judge(ledger, rivals, new, count, ensemble=ensemble))])
 
     def _room(self) -> int:
         """How many configurations the next batch of proposals may hold."""

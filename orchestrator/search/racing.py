@@ -15,7 +15,7 @@ from orchestrator.stats.names import METRICS
 from orchestrator.stats.ranking import ratio
 from orchestrator.stats.resampling import resample, win_share
 from orchestrator.study.ledger import Ledger
-from orchestrator.study.standings import merit
+from orchestrator.study.standings import merit, rank_key
 from orchestrator.sweep.configuration import Configuration
 
 CERTAINTY = 0.99
@@ -59,6 +59,13 @@ def unopposed(alive: Sequence[Configuration], *, ensemble: bool) -> list[Configu
         return list(alive)
     kinds = Counter(map(_kind, alive) if ensemble else ())
     return [one for one in alive if kinds[_kind(one)] == 1]
+
+
+def hinges_on(ledger: Ledger, rivals: Sequence[str], count: int) -> list[str]:
+    """The rivals without which a round would decide otherwise: the best, who are spared."""
+    scores = ledger.standings.scores(rivals, range(count)).overall(ledger.metric)[:, 0]
+    keys = sorted(rank_key(n, s, ledger.metric) for n, s in zip(rivals, scores, strict=True))
+    return [name for _, name in keys[:FEWEST_MEMBERS]]
 
 
 def judge(

@@ -25,11 +25,6 @@ class Pause(Enum):
 Steps = Generator[Pause, None, Done]
 
 
-def own_clock() -> float:
-    """A lone thread's own time leaves out whatever else ran on its core."""
-    return time.thread_time() if torch.get_num_threads() == 1 else time.perf_counter()
-
-
 class Trainee(Protocol):
     """What a step changes."""
 
@@ -40,13 +35,19 @@ class Trainee(Protocol):
     def output_bias(self) -> np.ndarray:
         """Every step that is not skipped moves it."""
 
+    def at_another_rate(self) -> AbstractContextManager[None]: ...
+
 
 class Step:
     """A training step on batches of one size."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
-        self.seconds: float | None = None  # with the device to itself, where lanes share it
+
+    @property
+    def seconds(self) -> float | None:
+        """What it takes with the device to itself, where lanes share the device."""
+        return None
 
     def __call__(self, *inputs: torch.Tensor) -> Pause:
         self.function(*inputs)
@@ -59,13 +60,16 @@ class Step:
 class Lane:
     """Where one fit after another trains."""
 
-    shows_memory = False  # whether the number of lanes will follow from what its fit takes
+    is_first = False  # on a GPU, its fit runs alone, and shows what each will take
+
+    def __init__(self, device: "Device") -> None:
+        self.device = device
 
     def turn(self) -> AbstractContextManager[object]:
         return nullcontext()
 
     def clock(self) -> float:
-        return own_clock()
+        return self.device.clock()
 
     def step(self, function: Callable[..., None], trainee: Trainee, kind: str) -> Step:
         return Step(function)
@@ -88,6 +92,11 @@ class Device:
         self.place, self.name = torch.device("cpu"), "CPU"
         self.eager: dict[str, str] = {}  # the kinds of fit that it does not replay, and why
 
+    def clock(self) -> float:
+        """A lone thread's own time leaves out whatever else ran on its core."""
+        is_lone = not self.is_gpu and torch.get_num_threads() == 1
+        return time.thread_time() if is_lone else time.perf_counter()
+
     def upload(self, array: np.ndarray | torch.Tensor) -> torch.Tensor:
         return torch.as_tensor(array)
 
@@ -99,7 +108,7 @@ class Device:
         return self.reader(rows)
 
     def new_lane(self) -> Lane:
-        return Lane()
+        return Lane(self)
 
     def lanes_with_room(self) -> int:
         """Asked when the first fit has settled."""

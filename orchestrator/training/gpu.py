@@ -22,8 +22,13 @@ SPARE_SHARE = 0.1  # for what PyTorch does not count, and for a hungrier optimiz
 BYTES_IN_AN_UPLOAD = 2**26
 
 
-def current_gpu() -> int:
-    return cuda.current_device()
+def has_failed() -> bool:
+    """After a fatal error, every call fails."""
+    try:
+        cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 def choose_gpu(place: float) -> None:
@@ -50,11 +55,13 @@ class Gpu(Device):
         """`share` of the memory is ours. `verified` holds the kinds whose replays are right."""
         super().__init__()
         torch.backends.cudnn.allow_tf32 = False  # or fp32 convolutions would keep only 10 bits
+        torch.backends.cudnn.deterministic = True  # or a fit's sums would follow its neighbours
         self.place = torch.device(self.device_type)
         self.name, self.replays = cuda.get_device_name(), replays
         self.verified = set() if verified is None else verified
         self.generator = cuda.default_generators[cuda.current_device()]
         self.capture_failed = False
+        self.step_seconds: dict[str, float] = {}  # by kind, with the device to itself
         # An earlier pack's memory would hide what the first fit takes.
         gc.collect()
         cuda.empty_cache()
@@ -102,20 +109,19 @@ class Gpu(Device):
         cuda.synchronize()
 
     def is_sound(self) -> bool:
-        try:
-            cuda.synchronize()  # after a fatal error, every call fails
-        except RuntimeError:
-            return False
-        return not self.capture_failed
+        return not (self.capture_failed or has_failed())
 
 
 class GpuLane(Lane):
     """A stream, a random state and a pool of memory for graphs."""
 
     def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu)
         self.gpu, self.stream, self.pool = gpu, cuda.Stream(), cuda.graph_pool_handle()
         self.random, self.cpu_random = gpu.generator.clone_state(), torch.get_rng_state()
-        self.last_graph: cuda.CUDAGraph | None = None  # a pool lives only while a graph holds it
+        # A pool lives only while a graph holds it, and freeing a graph frees its stream's cuBLAS
+        # workspace, which a later graph would still use. So all are kept until the pack ends.
+        self.graphs: list[cuda.CUDAGraph] = []
         self._seconds = self._since = 0.0
 
     @contextmanager
@@ -180,7 +186,7 @@ class GpuLane(Lane):
         finally:
             if collecting:
                 gc.enable()
-        self.last_graph = graph
+        self.graphs.append(graph)
         return graph.replay
 
     def random_state(self) -> Any:

@@ -37,7 +37,7 @@ def side_by_side(
     while waiting or busy:
         if waiting and len(busy) < max(1, lanes):
             (number, start), lane = waiting.popleft(), free.pop() if free else device.new_lane()
-            lane.shows_memory = device.is_gpu and not lanes and bool(waiting)
+            lane.is_first = device.is_gpu and not lanes
             busy.append((number, lane, start(lane)))
         number, lane, steps = turn = busy.popleft()
         try:

@@ -6,7 +6,7 @@ It is a generator, which pauses wherever another fit on the same device may go o
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +30,8 @@ from orchestrator.training.team import ALONE, Team
 CHECKPOINT_SECONDS = 60.0
 # Where scoring runs the backbone, learning curves get a point this often, and one at the end.
 CURVE_EPOCHS = 5
+# Each batch that waits for a GPU holds a pinned buffer.
+MOST_STEPS_AHEAD = 64
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Training:
             yield labels[i], *(device.upload(drawn >= rate) for drawn in noise), *read
 
     def _epoch(self, index: int, step: Step, lane: Lane) -> Steps[torch.Tensor]:
-        """[members]: the mean training loss. Nothing waits for the device until the end."""
+        """[members]: the mean training loss."""
         split, size, per_epoch = self.split, self.run.batch_size, self.run.steps_per_epoch
         epoch, first_step = split.first_epoch + index, index * per_epoch
         torch.manual_seed(draws.backbone_seed(split.seed, split.fold, epoch))
@@ -132,6 +134,8 @@ class Training:
             else:
                 self._step(len(batches[i]), *batch)
                 yield Pause.STEPPED
+            if (i + 1) % MOST_STEPS_AHEAD == 0:
+                yield from lane.catch_up()
         self.team.add_up([self._total_loss])
         self.team.average(self.model.statistics())
         yield from lane.catch_up()
@@ -168,8 +172,9 @@ class Training:
             for index in range(int(self.clock[0]), self.epochs):
                 start, spent = time.monotonic(), lane.clock()
                 going = self._review(index, (yield from self._epoch(index, step, lane)))
-                paced = (step.seconds or 0) * self.run.steps_per_epoch
-                self.clock += torch.tensor([1, paced or lane.clock() - spent])
+                self.clock += torch.tensor([1, lane.clock() - spent])
+                if step.seconds:
+                    self.clock[1] = step.seconds * self.run.steps_per_epoch * (index + 1)
                 if not going:
                     break
                 # Saving now if the next epoch would pass the limit keeps any loss within it.
@@ -209,6 +214,12 @@ class Training:
         for name, tensor in self._in_place().items():
             tensor.copy_(tensors.pop(name))
         self.optimizer.load({name.removeprefix("optimizer/"): t for name, t in tensors.items()})
+
+    @contextmanager
+    def at_another_rate(self) -> Iterator[None]:
+        self.optimizer.set_rate((factor := self.optimizer.factor) / 2)
+        yield
+        self.optimizer.set_rate(factor)
 
     def output_bias(self) -> np.ndarray:
         return self.model.parts[0].head.layers[-1].get_parameter("bias").detach().cpu().numpy()

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
 from typing import Any
@@ -37,7 +38,7 @@ class _Group:
         capturable: bool,
     ) -> None:
         first, kind = phases[0], OPTIMIZERS[phases[0].optimizer]
-        self.parameters, self.span = parameters, span
+        self.parameters, self.span, self.is_fused = parameters, span, kind.fused
         self.piece_size = VALUES_IN_A_PIECE if not (capturable or kind.fused) else None
         self.weights = [parameter.detach()[span] for parameter in parameters]
         self.stepped, self.lr, self.rates = self.weights, first.lr, []
@@ -71,12 +72,24 @@ class _Group:
         rate = self.lr * factor
         self.optimizer.param_groups[0]["lr"] = rate if self.rate is None else self.rate.fill_(rate)
 
+    def _step_unless_overflowed(self, scaler: torch.amp.GradScaler) -> None:
+        """To skip an unfused step, the scaler would read a value back. This one gets zeros."""
+        scaler.unscale_(self.optimizer)
+        slopes = [p.grad for p in itertools.chain(*self.pieces) if p.grad is not None]
+        overflowed = ~torch.nn.utils.get_total_norm(slopes).isfinite()
+        for slope in slopes:
+            slope.masked_fill_(overflowed, 0)
+        self.optimizer.step()
+
     def step(self, scaler: torch.amp.GradScaler) -> None:
         for pieces, parameter in zip(self.pieces, self.parameters, strict=True):
             if parameter.grad is not None:
                 for piece, slope in zip(pieces, self._cut(parameter.grad[self.span]), strict=True):
                     piece.grad = slope
-        scaler.step(self.optimizer)
+        if self.is_fused or not scaler.is_enabled():
+            scaler.step(self.optimizer)
+        else:
+            self._step_unless_overflowed(scaler)
         for piece in itertools.chain(*self.pieces):
             piece.grad = None
         for weight, move, rate in zip(self.weights, self.stepped, self.rates, strict=False):
@@ -110,7 +123,7 @@ class StackOptimizer:
         self.parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=fp16)
         self.groups, start = [], 0
-        self._factor: float | None = None
+        self.factor = math.nan
         for _, alike in itertools.groupby(phases, _sharing_key):
             members = list(alike)
             span = slice(start, start + len(members)) if len(phases) > 1 else ...
@@ -119,8 +132,8 @@ class StackOptimizer:
 
     def set_rate(self, factor: float) -> None:
         """`factor` multiplies each member's own."""
-        if factor != self._factor:
-            self._factor = factor
+        if factor != self.factor:
+            self.factor = factor
             for group in self.groups:
                 group.set_rate(factor)
 

@@ -22,7 +22,7 @@ def gpu_problem() -> str | None:
         image = torch.ones(1, 1, 8, 8, device="cuda")
         torch.nn.functional.conv2d(image @ image, image).item()
     except (RuntimeError, AssertionError) as error:
-        if not is_out_of_gpu_memory(error):  # then it is only busy
+        if not (is_out_of_gpu_memory(error) or "busy" in str(error)):  # another job has it
             return (
                 f"PyTorch {torch.__version__} cannot use the GPU ({first_line(error)[:160]}). "
                 "Install the PyTorch build that suits this GPU and its driver: see docs/cluster.md."

@@ -1,6 +1,5 @@
 """A training step as a captured graph: Python cannot launch a small batch's kernels fast enough."""
 
-import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -48,6 +47,10 @@ class Replayed(Step):
             fixed.copy_(tensor)
         return next(self._course)
 
+    @property
+    def seconds(self) -> float | None:
+        return self.gpu.step_seconds.get(self.kind)
+
     def close(self) -> None:
         self._course.close()  # it refers to this object, which would wait for the collector
 
@@ -64,9 +67,11 @@ class Replayed(Step):
             step = yield from self._captured(eager)
         step()
         yield Pause.SETTLED
-        fastest = math.inf
-        for _ in range(TIMED_STEPS):
-            self.seconds = fastest = min(fastest, self._time_alone(step))
+        times = list[float]()
+        while self.kind not in self.gpu.step_seconds:  # once, since it empties every lane's queue
+            times.append(self._time_alone(step))
+            if len(times) == TIMED_STEPS:
+                self.gpu.step_seconds[self.kind] = min(times)
             yield Pause.STEPPED
         while True:
             step()
@@ -81,7 +86,10 @@ class Replayed(Step):
             # On a later batch and rate than the capture saw, so that one baked in shows.
             eager()
             yield Pause.STEPPED
-            self._compare(eager, replay)
+            if not np.isfinite(self.trainee.output_bias()).any():
+                break  # it has diverged, and the next fit will tell
+            with self.trainee.at_another_rate():
+                self._compare(eager, replay)
         return replay if self.kind in self.gpu.verified else eager
 
     def _compare(self, eager: Callable[[], None], replay: Callable[[], None]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from orchestrator.errors import InputError
 from orchestrator.scheduling.packing import Pack
 from orchestrator.study.store import Store
 from orchestrator.work.outcomes import (
@@ -26,6 +27,23 @@ class TrainPack:
     pack: Pack
 
     def __call__(self, store: Store) -> Iterator[Outcome]:
+        from orchestrator.training import gpu
+
+        left = {key: None for stack in self.pack.stacks for key in stack.keys}
+        try:
+            for outcome in self._train(store):
+                for key in outcome.fits if isinstance(outcome, FitsEnded) else ():
+                    del left[key]
+                yield outcome
+        except Exception as error:  # between the fits' own turns
+            if isinstance(error, InputError) or not (
+                self.pack.resources["GPU"] and gpu.has_failed()
+            ):
+                raise
+            yield FitsEnded(list(left), ending_of(error))
+            yield WorkerSpoiled()
+
+    def _train(self, store: Store) -> Iterator[Outcome]:
         from orchestrator.training.lanes import Finished, side_by_side
         from orchestrator.work.stack import stack_runs
 

@@ -1,6 +1,5 @@
 """The work that Ray Data does, one shard at a time: decoding images and computing views."""
 
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -59,14 +58,11 @@ class ViewJob:
     def __call__(self, store: Store) -> None:
         from orchestrator.models.assembly import load_backbone
         from orchestrator.models.hardware import resolve_precision
-        from orchestrator.training.devices import own_clock
         from orchestrator.training.feeds import ImageFeed
-        from orchestrator.training.gpu import current_gpu
         from orchestrator.training.scoring import compute_view
 
         phase = self.view.phase
-        gpu = self.gpus and current_gpu()
-        if (key := (self.view.folder(None), self.threads, gpu)) not in self._loaded:
+        if (key := (self.view.folder(None), self.threads, self.gpus)) not in self._loaded:
             self._loaded.clear()
             device = claim_device(self.threads, self.gpus)
             backbone = load_backbone(store.backbones, self.view.backbone, phase).to(device.place)
@@ -74,11 +70,10 @@ class ViewJob:
         backbone, device = self._loaded[key]
         pixels = pixel_shards(store, store.info, phase.image_size)
         feed = ImageFeed(device.reader(pixels.take), phase, store.folds.seed, device)
-        clock = time.perf_counter if self.gpus else own_clock
-        start, rows = clock(), np.array(pixels.ranges[self.shard])
+        start, rows = device.clock(), np.array(pixels.ranges[self.shard])
         features = compute_view(backbone, feed, rows, self.epoch, self.view.cut)
         facts = {
-            "seconds": clock() - start,
+            "seconds": device.clock() - start,
             "precision": resolve_precision(phase.precision, device.place),
         }
         write_shard(

@@ -1,7 +1,6 @@
 """Trains one stack in a lane, and commits its results."""
 
 import platform
-import time
 import uuid
 from collections.abc import Callable
 from copy import deepcopy
@@ -49,6 +48,7 @@ class PackInputs:
         self.facts = Backbones(store).of(pack.stacks[0].phase)
         self.shards: Callable[[str], Shards] = cache(partial(view_shards, store))
         self.pixels = pixel_shards(store, store.info, pack.stacks[0].phase.image_size)
+        self.seconds_to_score: float | None = None  # one image
         self._trunks: list[Trunk] = []
 
     def trunks(self) -> list[Trunk]:
@@ -104,9 +104,9 @@ class StackRun:
         ):
             return images
         self.device.synchronize()
-        start, rows = time.perf_counter(), np.arange(pixels.images)
+        start, rows = self.device.clock(), np.arange(pixels.images)
         own = [compute_view(b.backbone, images, rows, None) for b in model.parts if b.backbone]
-        self.own_feature_seconds = time.perf_counter() - start
+        self.own_feature_seconds = self.device.clock() - start
         for branch in model.parts:
             branch.cut = None
         return fixed_features(own, self.device)
@@ -121,9 +121,10 @@ class StackRun:
         folders = (view.folder(e) for view in self.stack.views for e in view.epochs(epochs))
         return list(map(self.shared.shards, folders))
 
-    def _measured(self, model: Classifier, trained: float, scored: float) -> dict[str, float]:
-        """Seconds are one member's share. `scored` is for one image."""
+    def _measured(self, model: Classifier, trained: float) -> dict[str, float]:
+        """Seconds are one member's share."""
         members, own = model.members, self.own_feature_seconds
+        scored = self.shared.seconds_to_score or 0
         heads = sum(p.numel() for b in model.parts for p in b.head.parameters()) // members
         backbones = [p for b in model.parts if b.backbone for p in b.backbone.parameters()]
         plain = own + sum(shards.seconds() for shards in self._views(range(0)))
@@ -151,6 +152,16 @@ class StackRun:
             "versions": _versions(),
         }
 
+    def _score(self, model: Classifier, feed: Feed, rows: np.ndarray) -> np.ndarray:
+        """A pack's first is timed, with the device to itself, and that time stands for all."""
+        if is_timed := self.shared.seconds_to_score is None:
+            self.device.synchronize()
+        start = self.device.clock()
+        scores = predict(model, feed, rows, self.phase.loss, self.team)
+        if is_timed:
+            self.shared.seconds_to_score = (self.device.clock() - start) / len(rows)
+        return scores
+
     def _commit(self, results: list[Result], weights: State, name: str) -> str:
         if weights:
             write_tensors(self.store.weights / name, weights)
@@ -164,7 +175,7 @@ class StackRun:
         feed = self._feed(model)
         standardise(model, feed, split.train, afresh=not self.stack.starts[0])
         training = Training(model, feed, [fit.configuration.last for fit in fits], split, self.team)
-        if lane.shows_memory:  # scoring may take more than training does
+        if lane.is_first:  # scoring may take more memory than training does
             predict(model, feed, split.train[:1], self.phase.loss)
         if self.stack.epochs:
             if self.checkpoint.exists():
@@ -172,12 +183,10 @@ class StackRun:
             save = partial(write_tensors, self.checkpoint)
             yield from training.finish(lane, self.stack.kind, save)
 
-        self.device.synchronize()  # so that the time is this fit's alone
-        start, rows = lane.clock(), np.concatenate([split.validation, self.store.folds.rows(TEST)])
-        scores = predict(model, feed, rows, self.phase.loss, self.team)
+        rows = np.concatenate([split.validation, self.store.folds.rows(TEST)])
+        scores = self._score(model, feed, rows)
         if self.team.rank:
             return None
-        scored = (lane.clock() - start) / len(rows)
         validation, test = np.split(scores, [len(split.validation)], axis=1)
         sound = np.isfinite(scores).all((1, 2))
         history, name = training.close_curves(validation), f"{uuid.uuid4().hex}.safetensors"
@@ -186,7 +195,7 @@ class StackRun:
             for member in np.flatnonzero(sound).tolist()
             for key, array in model.member_state(member).items()
         }
-        about = self._measured(model, float(training.clock[1]), scored), self._provenance()
+        about = self._measured(model, float(training.clock[1])), self._provenance()
         results = [
             Result(*fit.key, False, validation[i], test[i], history[i], name, *about)
             if sound[i]

@@ -64,6 +64,30 @@ class Cluster:
         self.process.communicate(timeout=60)
 
 
+def test_idle_trials_give_way_to_ray_data_in_the_callers_own_ray(phantoms, tmp_path):
+    """With one CPU, each new image size must be decoded where the last trial was."""
+    script = """
+import os, sys, ray, orchestrator
+from orchestrator.execution.privacy import private_ray
+from tests.execution import watched
+
+with private_ray():
+    mine = {"env_vars": {"GIVEN": "by the caller", "PYTHONPATH": os.getcwd()}}
+    ray.init("local", num_cpus=1, include_dashboard=False, runtime_env=mine)
+    with watched.watched(watched.note_variable, sys.argv[2]):
+        orchestrator.run(sys.argv[1], sys.argv[2] + "/study")
+    ray.shutdown()
+"""
+    sweep = tiny_sweep(phantoms, image_size=[32, 48]) | {"validation": {"folds": 1}}
+    file = write_sweep(tmp_path, sweep | {"resources": {"cache_gb": 0}})
+    root = Path(__file__).parents[2]
+    subprocess.run(
+        [sys.executable, "-c", script, file, tmp_path], cwd=root, check=True, timeout=300
+    )
+    assert orchestrator.status(tmp_path / "study").fits["complete"] == 2
+    assert (tmp_path / "given").read_text() == "by the caller"
+
+
 def test_a_job_survives_a_lost_node_and_a_stop(installed, storage, phantoms, tmp_path):
     data, study = storage / "the 'x' rays", storage / 'a "study"; $(true)'
     for file in phantoms.glob("*/*.png"):

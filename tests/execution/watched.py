@@ -28,6 +28,11 @@ def note_process(folder, job, store):
     yield from job(store) or ()
 
 
+def note_variable(folder, job, store):
+    (folder / "given").write_text(os.environ.get("GIVEN", ""))
+    yield from job(store) or ()
+
+
 def _is_first_pack(folder, job):
     if not isinstance(job, TrainPack):
         return False

@@ -10,6 +10,7 @@ import torch
 
 from orchestrator import InputError
 from orchestrator.data.listing import list_images
+from orchestrator.models import backbone
 from orchestrator.models.heads import HeadStack
 from orchestrator.run.loop import run_study
 from orchestrator.scheduling.nodes import Cluster, Node
@@ -104,6 +105,20 @@ def test_replayed_fits_in_lanes_equal_plain_training(phantoms, tmp_path, cuda, k
 
 
 @ON_BOTH
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_replays_are_exact_in_16_bits(phantoms, tmp_path, cuda, monkeypatch, precision):
+    if not cuda and precision == "bf16" and not torch.cuda.is_bf16_supported():
+        pytest.skip("this GPU has no bf16")
+    for module in (loop, backbone):
+        monkeypatch.setattr(module, "resolve_precision", lambda wanted, device: precision)
+    monkeypatch.setattr(backbone, "use_patches", id)  # which is for CPUs alone
+    sweep = sweep_of(phantoms, backbone="test_vit", trainable=3, optimizer=["adam", "rmsprop"])
+    fast = Trained(sweep, tmp_path / "fast")
+    assert len(pack._verified) == 2
+    assert fast.gap(Trained(sweep, tmp_path / "plain", kind=Plainly)) == 0
+
+
+@ON_BOTH
 def test_a_backbones_own_draws_belong_to_its_lane(phantoms, tmp_path, cuda, monkeypatch):
     real = HeadStack.forward
 
@@ -174,7 +189,7 @@ def test_a_kind_that_cannot_be_replayed_trains_eagerly(
     phantoms, tmp_path, cuda, monkeypatch, spoil, reason
 ):
     spoil(monkeypatch)
-    sweep = sweep_of(phantoms, folds=3, optimizer="sgd")
+    sweep = sweep_of(phantoms, folds=3, optimizer="sgd", schedule="constant")
     fast = Trained(sweep, tmp_path / "fast")
     assert fast.notices.text.count(reason) == 1 and "failed" not in fast.notices.text
     assert fast.gap(Trained(sweep, tmp_path / "plain", kind=Plainly)) == 0
@@ -268,6 +283,18 @@ def test_a_fatal_error_replaces_the_worker_and_finds_its_cause(
     assert run.ran.outcomes.count(WorkerSpoiled()) == 1 + 3
 
 
+def test_a_fatal_error_between_turns_replaces_the_worker_too(phantoms, tmp_path, cuda, monkeypatch):
+    failures, real = [True], gpu.Gpu.lanes_with_room
+
+    def lanes_with_room(self):
+        cuda.has_failed = bool(failures and failures.pop())
+        return real(self)
+
+    monkeypatch.setattr(gpu.Gpu, "lanes_with_room", lanes_with_room)
+    run = Trained(sweep_of(phantoms, folds=3), tmp_path)
+    assert (len(run.results), run.ran.outcomes.count(WorkerSpoiled())) == (3, 1)
+
+
 def test_data_stays_on_the_device_within_its_share():
     array, asked = np.arange(4000, dtype=np.float32).reshape(1000, 4), []
 
@@ -286,16 +313,14 @@ def test_data_stays_on_the_device_within_its_share():
 
 
 def test_scoring_and_frozen_passes_use_batches_of_one_size(phantoms, tmp_path, cuda, monkeypatch):
-    from orchestrator.models.backbone import Backbone
-
-    real, sizes = Backbone.forward, set()
+    real, sizes = backbone.Backbone.forward, set()
 
     def forward(self, images):
         if not torch.is_grad_enabled() and self.precision == "auto":
             sizes.add(len(images))
         return real(self, images)
 
-    monkeypatch.setattr(Backbone, "forward", forward)
+    monkeypatch.setattr(backbone.Backbone, "forward", forward)
     monkeypatch.setattr("orchestrator.training.feeds.inference_batch", lambda size, device: 10)
     settings = {"trainable": ["head", 1], "precision": "auto", "early_stopping": 1, "epochs": 1}
     Trained(sweep_of(phantoms, **settings), tmp_path)

@@ -88,15 +88,18 @@ def test_going_on_from_a_checkpoint_changes_nothing(monkeypatch, optimizer):
     assert torch.equal(whole.history[..., 0], resumed.history[..., 0])
 
 
-def test_a_checkpoint_holds_the_loss_scale():
+@pytest.mark.parametrize("name", ["adam", "rmsprop"])
+def test_overflows_move_nothing_and_a_checkpoint_holds_the_loss_scale(name):
     def optimizer():
-        phases = [Configuration({}).last]
+        phases = [Configuration({"optimizer": name}).last]
         return optimizers.StackOptimizer(nn.Linear(2, 1), phases, fp16=True, capturable=False)
 
     first, resumed = optimizer(), optimizer()
     for size in (torch.inf, torch.inf, 1.0):  # two overflows, and then a step
+        before = first.parameters[0].clone()
         first.backward(sum(weight.sum() for weight in first.parameters) * size)
         first.step()
+        assert before.equal(first.parameters[0]) == (size > 1)
     resumed.load(first.tensors())
     assert resumed.scaler.get_scale() == 2**14
     assert resumed.scaler.state_dict() == first.scaler.state_dict()
