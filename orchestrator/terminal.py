@@ -89,7 +89,7 @@ def show_report(report: "Report") -> None:
 def show_external(report: "Report") -> None:
     scores = report.table("held_out")
     scores = scores[["split", "config_id", "images", "accuracy", "auc"]].round(3).astype(object)
-    _table(scores.columns, scores.fillna("undefined").itertuples(index=False))
+    _table(scores.columns, scores.where(scores.notna(), "undefined").itertuples(index=False))
     say(f"Report: {report.page}")
 
 

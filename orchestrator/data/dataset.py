@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.classes import check_classes, choose_focus, label_codes
+from orchestrator.data.dtypes import TEXT
 from orchestrator.data.duplicates import connect, equal_pairs, join_copies
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY, check_patients, split_groups
 from orchestrator.data.likeness import stack_sketches
@@ -62,10 +63,10 @@ def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
         mend = "Replace or remove them, or set data.unreadable: skip."
         refuse_unreadable(images.image, facts.problem, mend)
     images = images.join(facts[["digest", "file_digest", "width", "height", "encoding"]])
-    header = _header_patients(facts.header_patient.astype(str), images.get(f"{COLUMN}source"))
+    header = _header_patients(facts.header_patient.astype(TEXT), images.get(f"{COLUMN}source"))
     stated = images.named_patient.mask(images.pop("patient_guessed"))
     images["patient"] = stated.fillna(header).fillna(images.named_patient)
-    images["excluded"] = ("unreadable: " + facts.problem.astype(str)).where(facts.problem.notna())
+    images["excluded"] = ("unreadable: " + facts.problem.astype(TEXT)).where(facts.problem.notna())
     images["signature"] = facts.thumbnail.map(signature)
     return images
 
@@ -73,12 +74,12 @@ def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
 def all_exclusions(listing: Listing, images: pd.DataFrame) -> pd.DataFrame:
     late = images.loc[images.excluded.notna(), ["image", "excluded"]]
     both = [listing.exclusions, late.rename(columns={"excluded": "reason"})]
-    return pd.concat(both, ignore_index=True)
+    return pd.concat([part.astype(TEXT) for part in both], ignore_index=True)
 
 
 def find_copies(images: pd.DataFrame, sketches: np.ndarray | None) -> np.ndarray:
     """For each image, the first row that shows the same picture."""
-    readable = ~images.excluded.astype(str).str.startswith("unreadable", na=False)
+    readable = ~images.excluded.astype(TEXT).str.startswith("unreadable", na=False)
     first = connect(len(images), equal_pairs(images.digest.where(readable)))
     if sketches is None:
         pairs = signature_pairs(images, first)
@@ -90,7 +91,7 @@ def find_copies(images: pd.DataFrame, sketches: np.ndarray | None) -> np.ndarray
 
 def patient_ids(images: pd.DataFrame) -> pd.Series:
     """Indexed by row, with an entry for each id that the row is listed under."""
-    return images.patient.reset_index(drop=True).dropna().astype(str).str.split(ALSO).explode()
+    return images.patient.reset_index(drop=True).dropna().astype(TEXT).str.split(ALSO).explode()
 
 
 def find_patients(images: pd.DataFrame, *, pooled: bool = True) -> np.ndarray:
@@ -99,7 +100,7 @@ def find_patients(images: pd.DataFrame, *, pooled: bool = True) -> np.ndarray:
     Where splits are `pooled`, an id that counts within one split is taken as one patient.
     """
     ids = patient_ids(images)
-    people = ids.map(persons(ids)).astype(str)
+    people = ids.map(persons(ids)).astype(TEXT)
     if pooled:
         people = people.str.replace(f"^({'|'.join(SPLITS)})/", "", regex=True)
     rows = ids.index.to_numpy()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from orchestrator.data.classes import assign_classes, check_selection
+from orchestrator.data.dtypes import TEXT
 from orchestrator.data.folders import read_folders
 from orchestrator.data.labels import merged_spellings, split_cells
 from orchestrator.data.manifest import is_pattern, read_manifest
@@ -141,7 +142,7 @@ def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
     exclusions = pd.DataFrame(
         [(r.image, r.excluded) for r in records if r.excluded],
         columns=["image", "reason"],
-        dtype=str,
+        dtype=TEXT,
     )
     if not kept:
         reasons = ", ".join(f"{r}: {n}" for r, n in exclusions.reason.value_counts().items())
@@ -154,14 +155,14 @@ def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
             "image": [record.image for record in kept],
             "file": [record.file for record in kept],
             "label": [min(record.labels) for record in kept],
-            "named_patient": pd.array([record.patient for record in kept], dtype=str),
+            "named_patient": pd.array([record.patient for record in kept], dtype=TEXT),
             "patient_guessed": [record.patient_guessed for record in kept],
-            "given_split": pd.array([record.split for record in kept], dtype=str),
+            "given_split": pd.array([record.split for record in kept], dtype=TEXT),
             "bytes": [record.entry.size if record.entry else 0 for record in kept],
             "modified": [record.entry.modified if record.entry else 0 for record in kept],
         }
     )
-    others = pd.DataFrame([record.columns for record in kept], dtype=str).add_prefix(COLUMN)
+    others = pd.DataFrame([record.columns for record in kept], dtype=TEXT).add_prefix(COLUMN)
     synthetic = any(record.image.endswith(SYNTHETIC_MARK) for record in records)
     notes = dict.fromkeys(note for record in records for note in record.notes)
     return Listing(images.join(others), exclusions, synthetic, tuple(notes), merged)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from orchestrator.data.classes import UNWANTED
 from orchestrator.data.dataset import all_exclusions, group, identify
+from orchestrator.data.dtypes import TEXT
 from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, Listing, list_images
 from orchestrator.data.manifest import is_pattern
@@ -63,7 +64,7 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
     listing = list_images(data, ".", every_class=False)
     if data.patient == "auto" and is_pattern(studied.patient):
         images = listing.images  # names may follow the study's own scheme
-        found = images.image.map(lambda name: extract(studied.patient, name)).astype(str)
+        found = images.image.map(lambda name: extract(studied.patient, name)).astype(TEXT)
         follows = images.patient_guessed & found.notna()
         images.loc[follows, "named_patient"], images.loc[follows, "patient_guessed"] = found, False
     reasons = listing.exclusions.reason

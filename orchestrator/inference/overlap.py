@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.dataset import find_copies, find_patients
+from orchestrator.data.dtypes import TEXT
 from orchestrator.errors import InputError, bullets
 from orchestrator.progress import Observer
 from orchestrator.study.sketches import read_sketches
@@ -19,7 +20,7 @@ def _own_numbers(patients: pd.Series) -> np.ndarray:
 
     Patients drawn from the study's own hospital leave most of the numbers unused.
     """
-    numbers = patients.astype(str).str.extract(BARE)[0].astype(float)
+    numbers = patients.astype(TEXT).str.extract(BARE)[0].astype(float)
     return numbers.notna().to_numpy() & (2 * numbers.nunique() > numbers.max())
 
 

@@ -63,5 +63,8 @@ def write_predictions(table: pd.DataFrame, file: Location) -> None:
     if file.name.lower().endswith(".parquet"):
         write_table(file, table)
         return
-    texts = {name: table[name].map(spreadsheet_text) for name in table.select_dtypes(str)}
+    texts = {
+        name: table[name].map(spreadsheet_text)
+        for name in table.select_dtypes(exclude=["number", "bool"])
+    }
     file.write(table.assign(**texts).to_csv(index=False, lineterminator="\r\n").encode())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.dtypes import TEXT
 from orchestrator.reporting import effects, measures, subgroups
 from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
@@ -38,7 +39,7 @@ def _settings_table(settings: dict[str, dict[str, Any]]) -> pd.DataFrame:
         if pd.api.types.infer_dtype(values) in ("integer", "boolean"):
             table[name] = pd.array(values)
     for name in table.columns[table.dtypes == np.dtype(object)]:  # such as `head` beside 2
-        table[name] = table[name].map(show, na_action="ignore").astype(str)
+        table[name] = table[name].map(show, na_action="ignore").astype(TEXT)
     return table
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.dtypes import TEXT
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.effects import MOST_LEVELS
 from orchestrator.reporting.frames import ENDS
@@ -88,7 +89,7 @@ def weight_effects(analysis: Analysis, focus: str) -> Iterator[Figure]:
     classes = of_focus["classes"].set_index("config_id")
     classes["calibration error"] = gap / bins.groupby("config_id").images.sum()
     for axis in (axis for axis in analysis.axes if axis.rpartition(".")[2] == "c"):
-        others = board[[other for other in analysis.axes if other != axis]].astype(str).fillna("")
+        others = board[[other for other in analysis.axes if other != axis]].astype(TEXT).fillna("")
         siblings = board[(others == others.iloc[0]).all(axis=1) & board[axis].notna()]
         matched = len(siblings) > 1
         rows = (siblings if matched else board.dropna(subset=axis).head(MOST_POINTS)).sort_values(

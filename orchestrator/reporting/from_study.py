@@ -9,6 +9,7 @@ import pandas as pd
 
 from orchestrator.data.audit import copies
 from orchestrator.data.classes import label_codes
+from orchestrator.data.dtypes import TEXT
 from orchestrator.data.folds import TEST
 from orchestrator.data.listing import COLUMN
 from orchestrator.reporting.frames import long_table, stacked
@@ -106,7 +107,7 @@ def _history(ledger: Ledger) -> pd.DataFrame:
                     start += epochs
     where = pd.DataFrame(np.concatenate(places), columns=["fold", "phase", "epoch"])
     table = where.join(pd.DataFrame(np.concatenate(curves), columns=list(HISTORY)))
-    table.insert(0, "config_id", pd.array(ids, dtype=str))
+    table.insert(0, "config_id", pd.array(ids, dtype=TEXT))
     return table.dropna(subset=list(HISTORY), how="all")
 
 

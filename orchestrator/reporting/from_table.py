@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.dtypes import TEXT
 from orchestrator.data.listing import COLUMN
 from orchestrator.data.manifest import cell_id, usual_columns
 from orchestrator.data.patients import PLACEHOLDER, known_patient, persons
@@ -42,7 +43,7 @@ def _load(file: Location) -> pd.DataFrame:
         table = store.read_table(file).to_pandas().reset_index(drop=True).rename(columns=str)
         table.index += 1
     elif found := read_sheet(file, _is_header):
-        table = pd.DataFrame(found.rows, found.lines, found.header, dtype=str)
+        table = pd.DataFrame(found.rows, found.lines, found.header, dtype=TEXT)
     if table is None or not _is_header(list(table)) or table.empty:
         raise InputError(
             f"{file} is not a study or a table of predictions. A table needs rows under a `label` "
@@ -61,7 +62,7 @@ def _load(file: Location) -> pd.DataFrame:
     if (twice := table.columns[table.columns.duplicated()]).size:
         raise InputError(f"{file} has two columns '{twice[0]}'. Remove one.")
     for key in table.columns.intersection(list(KEYS)):
-        codes, values = pd.factorize(table[key].astype(str).fillna(""))
+        codes, values = pd.factorize(table[key].astype(TEXT).fillna(""))
         table[key] = pd.array([re.sub(r"^(-?\d+)\.0$", r"\1", v) for v in values], str).take(codes)
     return table
 
@@ -70,7 +71,7 @@ def _numbers(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column
     # A probability is at most 1, so a comma in it can only be a decimal comma.
-    text = column.astype(str).str.replace(",", ".")
+    text = column.astype(TEXT).str.replace(",", ".")
     return pd.to_numeric(text.str.rstrip("% "), errors="coerce") / np.where(
         text.str.endswith("%"), 100, 1
     )
@@ -112,15 +113,15 @@ def _identified(table: pd.DataFrame) -> pd.DataFrame:
     """With each row's `patient`, and the `person` that is equal for two spellings of one."""
     keys = ["patient", "image"]
     pairs = table[keys].drop_duplicates()
-    patients = pd.Series([_patient(*pair) for pair in pairs.itertuples(index=False)], dtype=str)
+    patients = pd.Series([_patient(*pair) for pair in pairs.itertuples(index=False)], dtype=TEXT)
     rows = table.groupby(keys, sort=False).ngroup().to_numpy()
-    people = patients.map(persons(patients.dropna())).astype(str)
+    people = patients.map(persons(patients.dropna())).astype(TEXT)
     return table.assign(patient=patients.array.take(rows), person=people.array.take(rows))
 
 
 def _cohort(images: pd.DataFrame) -> Cohort:
     """Images without a patient are resampled one by one."""
-    notes = images[_notes(images)].astype(str).replace("", None)
+    notes = images[_notes(images)].astype(TEXT).replace("", None)
     people = pd.factorize(images.person, sort=True)[0]
     groups = np.where(people < 0, -1 - np.arange(len(images)), people)
     images = images[["image", "patient", "label", "fold"]].join(notes).reset_index(drop=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.dtypes import TEXT
 from orchestrator.reporting.frames import estimate, long_table
 from orchestrator.reporting.model import Block
 from orchestrator.stats import curves
@@ -93,8 +94,8 @@ def prediction_table(block: Block, classes: Sequence[str]) -> pd.DataFrame:
     return table.assign(
         fold=block.folds[row].astype(np.int32),
         split=block.split,
-        image=images.image.astype(str).array.take(row),
-        patient=images.patient.astype(str).array.take(row),
+        image=images.image.astype(TEXT).array.take(row),
+        patient=images.patient.astype(TEXT).array.take(row),
         label=pd.array(classes, str).take(block.labels[row]),
         **dict(
             zip(

@@ -181,7 +181,7 @@ def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phant
     cut.write_bytes(cut.read_bytes()[:100])
     output, status = resume_and(psutil.Process.kill)
     assert status == 0, output
-    assert "ActorDiedError" in orchestrator.logs(study, ray=True)
+    assert "The actor died" in orchestrator.logs(study, ray=True)
     assert "the worker died" in output and f"{cut} is damaged" in output
     trainings = Counter(
         (r.config_id, r.fold) for r in Ledger(Store.open(study), "auc").all_trainings()
