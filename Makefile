@@ -14,8 +14,8 @@ test-cluster: .venv/installed-dev
 
 # The tests that lean most on Ray, PyTorch and the tables, on every dependency's lower bound.
 OLDEST_PYTHON ?= python3.11
-OLDEST_TESTS := tests/execution/test_on_ray.py tests/training tests/study tests/search tests/inference \
-	tests/data tests/reporting/test_tables.py
+OLDEST_TESTS := tests/execution/test_on_ray.py tests/training tests/study tests/search \
+	tests/inference tests/data tests/reporting/test_tables.py
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest $(OLDEST_TESTS)

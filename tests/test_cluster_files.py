@@ -14,7 +14,8 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from orchestrator.execution.privacy import REAL_HOME
+from orchestrator.work import REAL_HOME
+from tests.support import program
 
 ROOT = Path(__file__).parent.parent
 SLURM = ROOT / "cluster/slurm.sh"
@@ -80,9 +81,8 @@ def test_the_autoscaler_reads_gpu_workers_from_the_kuberay_file():
     assert (kinds["gpu"]["min_workers"], kinds["gpu"]["max_workers"]) == (0, 8)
 
 
-@pytest.mark.skipif(not shutil.which("shellcheck"), reason="shellcheck is not installed")
 def test_the_slurm_script_passes_shellcheck():
-    subprocess.run(["shellcheck", SLURM], check=True)
+    subprocess.run([program("shellcheck"), SLURM], check=True)
 
 
 # Each stand-in works in the test's folder. A node has joined once NAME.node exists.

@@ -1,7 +1,7 @@
 """Times each command and its Python call on a tenth of a data set and on all of it, and then
 sweeps of other shapes on the tenth.
 
-    python -m tests.benchmarks.commands DATA [commands] [start] [shapes]
+    python -m tests.benchmarks.commands DATA EXTERNAL_SET [commands] [start] [shapes]
 
 The Python calls share one process, so they leave out imports.
 """
@@ -46,7 +46,7 @@ def seconds(work, *arguments):
     return time.perf_counter() - start
 
 
-def time_commands(data, folder):
+def time_commands(data, outside, folder):
     folder.mkdir()
     sweep = write_sweep(folder, {"data": {"path": str(data)}, "training": BASE | {"c": [1, 2]}})
     study, model, film = folder / "study", folder / "model", min(data.glob("*/*"))
@@ -58,7 +58,7 @@ def time_commands(data, folder):
         "resume": ([study], None),
         "status": ([study], None),
         "report": ([study], "report"),
-        "evaluate": ([study, data], None),
+        "evaluate": ([study, outside], None),
         "export": ([study], "model"),
         "predict": ([model, data], "out.csv"),
         "explain": ([model, film], "why"),
@@ -89,7 +89,7 @@ def time_start(data, folder):
         print(f"start: import {floor:.1f} s, run {own:.1f} s, {own / floor:.2f}x", flush=True)
 
 
-def main(data, *parts):
+def main(data, outside, *parts):
     with tempfile.TemporaryDirectory() as scratch:
         folder, data = Path(scratch), Path(data).absolute()
         for file in sorted(data.glob("*/*"))[::10]:
@@ -97,7 +97,7 @@ def main(data, *parts):
             shutil.copy(file, target)
         for images in (folder / "tenth", data) if "commands" in parts else ():
             print(f"{len(list(images.glob('*/*')))} images")
-            time_commands(images, folder / f"on-{images.name}")
+            time_commands(images, outside, folder / f"on-{images.name}")
         if "start" in parts:
             time_start(folder / "tenth", folder)
         if "shapes" in parts:

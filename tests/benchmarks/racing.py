@@ -11,6 +11,7 @@ import sys
 import numpy as np
 
 from orchestrator.search.racing import beaten
+from orchestrator.stats.estimates import Estimates
 from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample, selection_corrected
 from orchestrator.study.ledger import Ledger
@@ -29,7 +30,8 @@ def replay(labels, groups, folds, scores, used, seed):
     fits = len(alive)
     for count in range(1, len(order)):
         seen = used & np.isin(folds, order[:count])
-        _, dropped = beaten(auc(alive, seen)[:, 0], auc(alive, seen, weights))
+        found = Estimates.of(labels[seen], folds[seen], scores[alive][:, seen], groups[seen], weights[seen])
+        _, dropped = beaten(found.point.auc()[:, 0], found.drawn.auc(), found.patients("auc"))
         alive = np.delete(alive, list(dropped))
         fits += len(alive)
     final = auc(alive, used)[:, 0]
