@@ -44,7 +44,7 @@ class InProcess:
     def survey(self, wanted=()):
         return self.cluster
 
-    def train(self, job, needs, workers):
+    def train(self, job, needs, workers, most=None):
         self.map([job], needs, 1)
 
     def map(self, jobs, needs, at_once):

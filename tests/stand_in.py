@@ -4,7 +4,7 @@ Its graph behaves as a real one does. Capturing records tensor operations and ch
 Python numbers are baked in, a replay runs no Python of the step's, and reading a value back fails.
 """
 
-import sys
+import importlib
 import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
 
@@ -215,7 +215,7 @@ def stand_in(memory=80 * GIGABYTE, lane_bytes=GIGABYTE):
         patch.setattr(gpu.Gpu, "device_type", "cpu")
         patch.setattr(probe, "gpu_problem", lambda: None)
         # These two refuse `capturable` on a CPU, although that code runs there as it is.
-        for optimizer in (torch.optim.RMSprop, torch.optim.Adadelta):
-            module = sys.modules[optimizer.__module__]
+        for name in ("rmsprop", "adadelta"):
+            module = importlib.import_module(f"torch.optim.{name}")
             patch.setattr(module, "_get_capturable_supported_devices", lambda **_: ["cpu"])
         yield cuda

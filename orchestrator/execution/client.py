@@ -6,6 +6,7 @@ of the caller's program, and it cleans up after a run that was killed.
 
 import itertools
 import json
+import math
 import os
 import pickle
 import shutil
@@ -131,8 +132,10 @@ class RayEngine:
             self._listen()
         return self._surveys.pop(order.ticket)
 
-    def train(self, job: Job, needs: Mapping[str, float], workers: int) -> None:
-        self._send(orders.Train(self._parcel(job), dict(needs), workers))
+    def train(
+        self, job: Job, needs: Mapping[str, float], workers: int, most: float = math.inf
+    ) -> None:
+        self._send(orders.Train(self._parcel(job), dict(needs), workers, most))
 
     def map(self, jobs: Sequence[Job], needs: Mapping[str, float], at_once: int) -> None:
         self._send(orders.Map([self._parcel(job) for job in jobs], dict(needs), at_once))

@@ -1,5 +1,6 @@
 """All that a run asks of Ray. Jobs are handed over at once, and their outcomes are collected."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Protocol
@@ -20,8 +21,8 @@ class Engine(Protocol):
     def survey(self, wanted: Sequence[Needs] = ()) -> Cluster:
         """The nodes, once an autoscaler has had its chance to make room for the `wanted`."""
 
-    def train(self, job: Job, needs: Needs, workers: int) -> None:
-        """As a trial of Ray Tune. A job of several workers starts them itself."""
+    def train(self, job: Job, needs: Needs, workers: int, most: float = math.inf) -> None:
+        """As one of at `most` so many trials of Ray Tune. A job of several workers starts them."""
 
     def map(self, jobs: Sequence[Job], needs: Needs, at_once: int) -> None:
         """With Ray Data, when the jobs of earlier calls have ended."""

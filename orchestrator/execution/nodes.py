@@ -100,7 +100,7 @@ class Capacity:
             if (key := (*one.needs.values(), one.workers)) not in rooms:
                 ahead = TRIALS_AHEAD if self.can_grow and one.workers == 1 else 0
                 rooms[key] = max(1, room_for(self._nodes, one.needs) // one.workers + ahead)
-            return 1 / rooms[key]
+            return 1 / min(rooms[key], one.most)
 
         has_room = sum(map(share, [*busy, order])) <= 1 + 1e-9
         # A team gives up if its workers wait too long, so something else asks for its nodes.

@@ -36,6 +36,7 @@ class Train:
     parcel: Parcel = field(repr=False)
     needs: Needs
     workers: int
+    most: float  # at once
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Runs shard jobs on Ray Data."""
 
+import itertools
 import math
 import pickle
 import queue
@@ -13,23 +14,19 @@ import ray.data
 from orchestrator.execution.orders import Map, Parcel, Tell
 from orchestrator.work.outcomes import Cause, Failed
 
-MOST_JOBS_IN_A_TASK = 16
+# A task leaves its core idle for about 0.1 s, and on a GPU costs a new process. So there are only
+# enough for all cores to finish at about the same time.
+TASKS_FOR_A_CORE, MOST_JOBS_IN_A_TASK = 3, 32
 RETRIES = 5
 
 
 def _groups(parcels: Sequence[Parcel], slots: int, on_gpu: bool) -> list[Sequence[Parcel]]:
-    """A task leaves its core idle for about 0.1 s, and on a GPU costs a new process.
-
-    So tasks start large, and shrink so that all cores finish together.
-    """
     if on_gpu:
         return [parcels[start::slots] for start in range(min(slots, len(parcels)))]
-    groups, start = [], 0
-    while start < len(parcels):
-        size = min(math.ceil((len(parcels) - start) / (2 * slots)), MOST_JOBS_IN_A_TASK)
-        groups.append(parcels[start : start + size])
-        start += size
-    return groups
+    size = min(math.ceil(len(parcels) / (TASKS_FOR_A_CORE * slots)), MOST_JOBS_IN_A_TASK)
+    # Each core's first job may be its import of PyTorch, which no other should wait behind.
+    starts = [*range(min(slots, len(parcels))), *range(slots, len(parcels), size), len(parcels)]
+    return [parcels[start:end] for start, end in itertools.pairwise(starts)]
 
 
 def _perform(row: dict[str, Any]) -> dict[str, Any]:

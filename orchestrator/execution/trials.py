@@ -31,7 +31,7 @@ SETTINGS = {
 TRIALS_IN_AN_EXPERIMENT = 5000
 # A new worker spends seconds on imports, so a finished trial waits to hand its own on. Not for
 # long, since that keeps an autoscaler from releasing the node.
-IDLE_SECONDS, LONGEST_NAP = 120, 0.1
+IDLE_SECONDS, LONGEST_NAP = 120, 0.4
 
 
 class _Worker(NamedTuple):
@@ -54,17 +54,21 @@ class _Opaque:
 class JobTrial(tune.Trainable):
     """It says where it runs, gives each of its job's outcomes, and then naps until it is ended."""
 
+    worked = 0.0  # when it last had an outcome
+
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
     def step(self) -> dict[str, Any]:
         if self.iteration == 0:
             context = ray.get_runtime_context()
-            self.outcomes, self.naps = ray.get(self.config["job"].parcel).perform(), 0
+            self.outcomes = ray.get(self.config["job"].parcel).perform()
             return {"news": _Worker(context.current_actor, context.get_node_id())}
         if (outcome := next(self.outcomes, None)) is None:
-            time.sleep(min(LONGEST_NAP, 0.002 * self.naps**2))
-            self.naps += 1
+            # Each nap costs Tune a step, and a long one keeps the next trial waiting.
+            time.sleep(min(LONGEST_NAP, (time.monotonic() - self.worked) / 4))
+        else:
+            self.worked = time.monotonic()
         return {"news": outcome}
 
 

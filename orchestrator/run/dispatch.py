@@ -1,6 +1,8 @@
 """Turns the fits that can start into packs, and follows each one until it has ended."""
 
+import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from orchestrator.execution.teams import TrainInTeam
 from orchestrator.run.opening import Images
@@ -8,7 +10,7 @@ from orchestrator.run.retries import Repairs, Retries
 from orchestrator.run.supplies import Supplies
 from orchestrator.run.workers import Workers
 from orchestrator.scheduling import admission, packing, sharing
-from orchestrator.scheduling.costs import Costs
+from orchestrator.scheduling.costs import Costs, useful_workers
 from orchestrator.scheduling.packing import Pack, Stack
 from orchestrator.scheduling.placement import Placement
 from orchestrator.search.planner import Fit, Planner
@@ -56,6 +58,14 @@ class Dispatcher:
         """Not before a slot is free, so that fits which become ready meanwhile can share a pack."""
         return self._has_news and (not self._packs or len(self._packs) < self.placement.slots_soon)
 
+    @cached_property
+    def _shares_views(self) -> bool:
+        return self.workers.shares_views(self.store.info["images"])
+
+    @cached_property
+    def _useful_workers(self) -> float:
+        return useful_workers(self.planner.sweep, self.store.info["images"])
+
     def _stacks_under_way(self) -> list[Stack]:
         return list(dict.fromkeys(self._under_way.values()))
 
@@ -101,7 +111,7 @@ class Dispatcher:
 
         stacks = packing.make_stacks(fits, self.costs, self.retries.setbacks)
         stacks = stacks[: max(STACKS_AT_ONCE, STACKS_FOR_A_SLOT * slots)]
-        if self.workers.shares_views(store.info["images"]):
+        if self._shares_views:
             on_gpus, failed = bool(self.placement.gpus), self.supplies.failed_views
             stacks = sharing.share_views(
                 stacks, self.costs, budget, begun, on_gpus=on_gpus, failed=failed
@@ -126,8 +136,9 @@ class Dispatcher:
             pack.thrift, pack.eager = retries.thrift[first.configuration.shape], dict(retries.eager)
             job = TrainPack(pack) if pack.workers == 1 else TrainInTeam(self.workers.study, pack)
             self._packs[job] = pack, len(self.repairs.history)
-            self.workers.engine.train(job, pack.resources, pack.workers)
-            self.at_once = placement.at_once(pack)
+            most = self._useful_workers if first.views else math.inf
+            self.workers.engine.train(job, pack.resources, pack.workers, most)
+            self.at_once = int(min(placement.at_once(pack), most))
 
     def take(self, job: Job, outcome: Outcome) -> None:
         if job in self.supplies.jobs:

@@ -1,6 +1,5 @@
 """Before a run trains: the study gets its data set, its backbones and the sweep."""
 
-import importlib
 from collections.abc import Sequence
 
 from orchestrator.data.audit import alarms
@@ -32,13 +31,8 @@ def _begin(store: Store, sweep: Sweep, images: Images, workers: Workers) -> None
     known = sweep.known_configurations
     ranged = any(axis.path[-1] == "image_size" for axis in sweep.space.ranges)
     sizes = set() if ranged else {phase.image_size for one in known for phase in one.phases}
-    workers.start()
-    # Ray's start leaves a core idle, and the audit would import these later.
-    for module in ("sklearn.linear_model", "sklearn.tree", "scipy.ndimage"):
-        importlib.import_module(module)
     try:
-        with workers.fetching_weights(known):
-            workers.warm_up(len(images.listing().images))
+        with workers.fetching_weights(known, len(images.listing().images)):
             notices = ingest.ingest(store, sweep, images.listing(), sizes, workers.decode)
     except Exception:
         (store.root / "dataset.json").delete()  # so that the mended sweep may have other folds

@@ -1,5 +1,6 @@
 """The engine, started when it is first needed, and the jobs that a run must wait for."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -9,7 +10,7 @@ from orchestrator.errors import InputError, OrchestratorError, bullets
 from orchestrator.execution.engine import Engine, start_engine
 from orchestrator.models.weights import ensure_backbones, needed_backbones
 from orchestrator.progress import Observer, Progress
-from orchestrator.scheduling.costs import PROCESS_BYTES
+from orchestrator.scheduling.costs import PROCESS_BYTES, useful_workers
 from orchestrator.scheduling.nodes import Cluster, room_for
 from orchestrator.scheduling.placement import Placement
 from orchestrator.scheduling.sharing import worth_sharing
@@ -52,6 +53,7 @@ class Workers(ExitStack):
         self._awaited: dict[Job, Outcome | None] = {}
         self._gpu_trial: TryGpu | None = None
         self._is_warm = False
+        self._first_jobs: list[Job] = []  # for whichever workers start first
         self._known: Placement | None = None
 
     @cached_property
@@ -61,10 +63,6 @@ class Workers(ExitStack):
         engine = start_engine(self.study, self.store.log, self.heart.check)
         self.callback(engine.close)
         return engine
-
-    def start(self) -> Engine:
-        """It returns at once."""
-        return self.engine
 
     def _listen(self) -> None:
         for job, outcome in self.engine.collect():
@@ -176,25 +174,42 @@ class Workers(ExitStack):
         self._is_warm = True
         resources, count = self._likely_resources()
         frozen = all(one.backbone_is_pristine for one in self.sweep.known_configurations)
-        for _ in range(count):
-            job = WarmUp(not (frozen and self.shares_views(images)), bool(resources["GPU"]))
-            self.engine.train(job, resources, 1)
+        shares = self.shares_views(images)
+        most = useful_workers(self.sweep, images) if shares else math.inf
+        for _ in range(int(min(count, most))):
+            job = WarmUp(not (frozen and shares), bool(resources["GPU"]))
+            self.engine.train(job, resources, 1, most)
 
     @contextmanager
-    def fetching_weights(self, configurations: list[Configuration]) -> Iterator[None]:
-        """The study has their backbones when the block has ended."""
+    def fetching_weights(
+        self, configurations: list[Configuration], images: int = 0
+    ) -> Iterator[None]:
+        """The study has their backbones when the block, which may decode `images`, has ended."""
         backbones, arguments = Backbones(self.store), (self.sweep.base, self.sweep.validation.seed)
         lacking = not all(backbones.has(*needed) for needed in needed_backbones(configurations))
         # A cluster's workers may have no way out to the internet, nor the user's own files.
-        if in_worker := lacking and self.engine.is_private:
-            self._awaited[(job := FetchWeights(configurations, *arguments))] = None
-            self.engine.train(job, self._likely_resources()[0], 1)
+        jobs = [FetchWeights(configurations, *arguments)] * (lacking and self.engine.is_private)
+        self._awaited |= dict.fromkeys(jobs)
+        self._first_jobs = list(jobs)
+        # Whichever workers need timm first import it first: Ray Data's, if they will make views.
+        if images and self.engine.is_private and self.shares_views(images):
+            others = range(len(jobs), self._untried_placement().slots)
+            self._first_jobs += [WarmUp(backbones=True) for _ in others]
+        else:
+            self._start_in_trials()
+            if images:
+                self.warm_up(images)
         yield
+        self._start_in_trials()
         if lacking:
             self.observer.progress(Progress("fetching weights", 0, 0))
-        fetched = self._value_of(job) if in_worker else None
+        fetched = self._value_of(jobs[0]) if jobs else None
         for sentence in fetched or ensure_backbones(backbones, configurations, *arguments):
             self.observer.notice(sentence)
+
+    def _start_in_trials(self) -> None:
+        while self._first_jobs:
+            self.engine.train(self._first_jobs.pop(0), self._likely_resources()[0], 1)
 
     def fetch_weights(self, configurations: list[Configuration]) -> None:
         with self.fetching_weights(configurations):
@@ -213,16 +228,13 @@ class Workers(ExitStack):
     def decode(self, jobs: Sequence[DecodeJob]) -> None:
         """Returns when the jobs are done."""
         self._awaited |= dict.fromkeys(jobs)
-        placement, images = self._untried_placement(), sum(len(job.files) for job in jobs)
-        # Those that will compute views import PyTorch while the images are audited.
-        early = placement.slots if self._is_warm and self.shares_views(images) else 0
-        self.engine.map(jobs, DECODING, placement.cpus)
-        if early:
-            self.engine.map([WarmUp(backbones=True) for _ in range(early)], DECODING, early)
+        first, self._first_jobs = self._first_jobs, []
+        self.engine.map([*first, *jobs], DECODING, self._untried_placement().cpus)
         for done, job in enumerate(jobs):
             self.observer.progress(Progress("decoding", done, len(jobs)))
             self._value_of(job)
         self.observer.progress(Progress("decoding", len(jobs), len(jobs)))
+        self.warm_up(sum(len(job.files) for job in jobs))  # at the latest now, beside the audit
 
 
 def _refuse(problems: dict[str, str], mend: str = "") -> None:

@@ -1,21 +1,43 @@
 """Rough sizes of a fit, for packing it, placing it and telling the time left."""
 
 import itertools
+import math
 
 from orchestrator.data.folds import Folds
 from orchestrator.study.backbones import BackboneFacts, Backbones
 from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.sweep.schedules import SCHEDULES
+from orchestrator.sweep.schema import Sweep
 
 PROCESS_BYTES = 10**9
 # Weights, gradients, two optimizer moments, and an optimizer's working copies.
 BYTES_PER_LEARNED_WEIGHT = 4 * 7
 STEP_OPERATIONS = 3e6  # a small step's overhead, as arithmetic that would take as long
+WORKER_START_SECONDS, STACK_STEP_SECONDS, HEAD_STEP_SECONDS = 3, 5e-4, 1e-5
 
 
 def backbone_memory(facts: BackboneFacts) -> float:
     """Loading holds the weights twice."""
     return PROCESS_BYTES + 8 * facts.parameters
+
+
+def useful_workers(sweep: Sweep, images: int) -> float:
+    """Linear heads on shared views can take less time than starting a worker does."""
+    known = sweep.known_configurations
+    small = (
+        p.trainable == "head" and not p.head.hidden and p.head.pool != "flatten"
+        for one in known
+        for p in one.phases
+    )
+    if sweep.search.method != "grid" or not all(small):
+        return math.inf
+    seconds, stacks = 0.0, set[str]()
+    for one in known:
+        runs = ((SCHEDULES[phase.schedule], phase.run(images)) for phase in one.phases)
+        steps = sweep.validation.folds * sum(schedule.steps(run) for schedule, run in runs)
+        seconds += steps * (HEAD_STEP_SECONDS + STACK_STEP_SECONDS * (one.shape not in stacks))
+        stacks.add(one.shape)
+    return math.ceil(seconds / WORKER_START_SECONDS)
 
 
 class Costs:

@@ -5,19 +5,31 @@ from typing import Any, NamedTuple
 
 
 class Optimizer(NamedTuple):
-    torch_class: str
+    """The function of its name in torch.optim."""
+
+    state: tuple[str, ...]  # the lists that it takes after the gradients; "" for one left empty
     constants: Mapping[str, float]
     fused: bool = False
     takes_momentum: bool = False
 
 
 # The constants are Keras's, which the papers used.
+_ADAM = Optimizer(
+    ("exp_avg", "exp_avg_sq", "", "step"),
+    {"beta1": 0.9, "beta2": 0.999, "eps": 1e-7, "amsgrad": False},
+    fused=True,
+)
 OPTIMIZERS = {
-    "sgd": Optimizer("SGD", {}, fused=True, takes_momentum=True),
-    "adadelta": Optimizer("Adadelta", {"rho": 0.95, "eps": 1e-7}),
-    "adam": Optimizer("Adam", {"eps": 1e-7}, fused=True),
-    "adamw": Optimizer("AdamW", {"eps": 1e-7}, fused=True),
-    "rmsprop": Optimizer("RMSprop", {"alpha": 0.9, "eps": 1e-7}),
+    "sgd": Optimizer(
+        ("momentum_buffer",), {"dampening": 0, "nesterov": False}, fused=True, takes_momentum=True
+    ),
+    "adadelta": Optimizer(("square_avg", "acc_delta", "step"), {"rho": 0.95, "eps": 1e-7}),
+    "adam": _ADAM,
+    "adamw": _ADAM,
+    "rmsprop": Optimizer(
+        ("square_avg", "", "", "step"),
+        {"alpha": 0.9, "eps": 1e-7, "momentum": 0, "centered": False},
+    ),
 }
 
 HEADS: dict[str, dict[str, Any]] = {

@@ -1,9 +1,12 @@
-"""torch.optim's optimizers, over the members of a stack."""
+"""torch.optim's optimizers, over the members of a stack.
 
-import inspect
+It calls their functions, since their classes make each worker import PyTorch's compiler.
+"""
+
+import importlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -34,86 +37,77 @@ class _Group:
         parameters: list[torch.Tensor],
         phases: list[Phase],
         span: slice | EllipsisType,
-        fp16: bool,
         capturable: bool,
     ) -> None:
-        first, kind = phases[0], OPTIMIZERS[phases[0].optimizer]
-        self.parameters, self.span, self.is_fused = parameters, span, kind.fused
-        self.piece_size = VALUES_IN_A_PIECE if not (capturable or kind.fused) else None
+        first, self.parameters, self.span = phases[0], parameters, span
+        self.kind = kind = OPTIMIZERS[first.optimizer]
+        module = importlib.import_module(f"torch.optim.{first.optimizer}")
+        self.function = getattr(module, first.optimizer)
+        self.piece_size = None if capturable or kind.fused else VALUES_IN_A_PIECE
         self.weights = [parameter.detach()[span] for parameter in parameters]
         self.stepped, self.lr, self.rates = self.weights, first.lr, []
         if len({phase.lr for phase in phases}) > 1:
             rates = torch.tensor([phase.lr for phase in phases], device=parameters[0].device)
             self.rates = [rates.view(-1, *[1] * (w.ndim - 1)) for w in self.weights]
             self.stepped, self.lr = [torch.zeros_like(w) for w in self.weights], 1.0
-        options: dict[str, Any] = {**kind.constants, "weight_decay": first.weight_decay}
-        if kind.fused:
-            options["fused"] = True
-        if kind.takes_momentum:
-            options["momentum"] = first.momentum
-        torch_class = getattr(torch.optim, kind.torch_class)
+        self.options: dict[str, Any] = {**kind.constants, "weight_decay": first.weight_decay}
+        self.options["maximize"] = False
+        self.options |= {"fused": True} if kind.fused else {"foreach": capturable}
+        self.options |= {"momentum": first.momentum} if kind.takes_momentum else {}
+        self.options |= {"capturable": capturable} if "step" in kind.state else {}
         # A graph would keep a Python number as it was when captured.
         self.rate = parameters[0].new_zeros(()) if capturable else None
-        if capturable and "capturable" in inspect.signature(torch_class).parameters:
-            options |= {"capturable": True, "foreach": not kind.fused}
-        self.pieces = list(map(self._cut, self.stepped))
-        every = list(itertools.chain(*self.pieces))
-        self.optimizer = torch_class(every, self.lr, **options)
-        # Fused SGD would leave its momentum unset if the scaler skipped the first step.
-        for piece in every if fp16 and options.get("momentum") else ():
-            self.optimizer.state[piece]["momentum_buffer"] = torch.zeros_like(piece)
+        # Whole, so that another device, which cuts other pieces, can go on from a checkpoint.
+        self.state: dict[str, torch.Tensor] = {}
+        self._pieces = [self._add_state(index) for index in range(len(parameters))]
 
     def _cut(self, tensor: torch.Tensor) -> Sequence[torch.Tensor]:
         """Flat views, in memory's order. Fused kernels would copy a channels-last gradient."""
-        flat = tensor.as_strided([tensor.numel()], [1])
-        return flat.split(self.piece_size) if self.piece_size else [flat]
+        flat, size = tensor.as_strided([tensor.numel()], [1]), self.piece_size
+        return flat.split(size) if size and len(flat) > size else [flat]
+
+    def _add_state(self, index: int) -> list[Sequence[torch.Tensor]]:
+        """A weight's pieces, and then theirs of each list that the function takes."""
+        weight = self.stepped[index]
+        lists = [pieces := self._cut(weight)]
+        for name in self.kind.state:
+            if name == "step":
+                lists.append(counts := [weight.new_zeros(()) for _ in pieces])
+                self.state[f"{index}.{name}"] = counts[0]
+            elif name:
+                self.state[f"{index}.{name}"] = weight.new_zeros(weight.numel())
+                lists.append(self._cut(self.state[f"{index}.{name}"]))
+            else:
+                lists.append([])
+        return lists
 
     def set_rate(self, factor: float) -> None:
         rate = self.lr * factor
-        self.optimizer.param_groups[0]["lr"] = rate if self.rate is None else self.rate.fill_(rate)
+        self.options["lr"] = rate if self.rate is None else self.rate.fill_(rate)
 
-    def _step_unless_overflowed(self, scaler: torch.amp.GradScaler) -> None:
-        """To skip an unfused step, the scaler would read a value back. This one gets zeros."""
-        scaler.unscale_(self.optimizer)
-        slopes = [p.grad for p in itertools.chain(*self.pieces) if p.grad is not None]
-        overflowed = ~torch.nn.utils.get_total_norm(slopes).isfinite()
-        for slope in slopes:
-            slope.masked_fill_(overflowed, 0)
-        self.optimizer.step()
-
-    def step(self, scaler: torch.amp.GradScaler) -> None:
-        for pieces, parameter in zip(self.pieces, self.parameters, strict=True):
+    def step(self, overflowed: torch.Tensor | None) -> None:
+        slopes, lists = list[torch.Tensor](), [list[torch.Tensor]() for _ in self._pieces[0]]
+        for parameter, pieces in zip(self.parameters, self._pieces, strict=True):
             if parameter.grad is not None:
-                for piece, slope in zip(pieces, self._cut(parameter.grad[self.span]), strict=True):
-                    piece.grad = slope
-        if self.is_fused or not scaler.is_enabled():
-            scaler.step(self.optimizer)
-        else:
-            self._step_unless_overflowed(scaler)
-        for piece in itertools.chain(*self.pieces):
-            piece.grad = None
+                slopes += self._cut(parameter.grad[self.span])
+                for every, own in zip(lists, pieces, strict=True):
+                    every += own
+        options = self.options
+        if overflowed is not None and self.kind.fused:
+            options = options | {"found_inf": overflowed.float()}
+        elif overflowed is not None:  # to skip the step, it would have to read that back
+            for slope in slopes:
+                slope.masked_fill_(overflowed, 0)
+        self.function(lists[0], slopes, *lists[1:], **options)
         for weight, move, rate in zip(self.weights, self.stepped, self.rates, strict=False):
             weight.addcmul_(move, rate)
             move.zero_()
 
-    def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
-        """Pieces are joined, so that another device can go on from them."""
-        for index, pieces in enumerate(self.pieces):
-            first, *rest = (self.optimizer.state[piece] for piece in pieces)
-            for name, value in first.items():
-                joined = rest and name != "step"
-                others = (state[name] for state in rest)
-                yield f"{index}.{name}", torch.cat([value, *others]) if joined else value
-
     def load(self, index: int, name: str, value: torch.Tensor) -> None:
-        """In place where the state exists, since a graph may hold it."""
-        pieces = self.pieces[index]
-        parts = [value] * len(pieces) if name == "step" else value.split(list(map(len, pieces)))
-        for piece, part in zip(pieces, parts, strict=True):
-            if name in (state := self.optimizer.state[piece]):
-                state[name].copy_(part)
-            else:
-                state[name] = part.to(piece.device, copy=True)
+        """In place, since a graph may hold the state."""
+        counts = self._pieces[index][1 + self.kind.state.index(name)] if name == "step" else ()
+        for tensor in counts or [self.state[f"{index}.{name}"]]:
+            tensor.copy_(value)
 
 
 class StackOptimizer:
@@ -122,13 +116,14 @@ class StackOptimizer:
     ) -> None:
         self.parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=fp16)
-        self.groups, start = [], 0
-        self.factor = math.nan
+        self._scaled = torch.optim.Optimizer(self.parameters, {}) if fp16 else None
+        self.groups, start, self.factor = [], 0, math.nan
         for _, alike in itertools.groupby(phases, _sharing_key):
             members = list(alike)
             span = slice(start, start + len(members)) if len(phases) > 1 else ...
-            self.groups.append(_Group(self.parameters, members, span, fp16, capturable))
+            self.groups.append(_Group(self.parameters, members, span, capturable))
             start += len(members)
+        self.set_rate(1)
 
     def set_rate(self, factor: float) -> None:
         """`factor` multiplies each member's own."""
@@ -140,9 +135,15 @@ class StackOptimizer:
     def backward(self, loss: torch.Tensor) -> None:
         self.scaler.scale(loss).backward()
 
+    @torch.no_grad()
     def step(self) -> None:
+        overflowed = None
+        if self._scaled:
+            self.scaler.unscale_(self._scaled)
+            slopes = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+            overflowed = ~torch.nn.utils.get_total_norm(slopes).isfinite()
         for group in self.groups:
-            group.step(self.scaler)
+            group.step(overflowed)
         self.scaler.update()
         for parameter in self.parameters:
             parameter.grad = None
@@ -152,7 +153,7 @@ class StackOptimizer:
         return {
             f"{number}.{name}": value
             for number, group in enumerate(self.groups)
-            for name, value in group.tensors()
+            for name, value in group.state.items()
         } | {f"{_SCALER}{name}": torch.tensor(value) for name, value in scaler.items()}
 
     def load(self, tensors: dict[str, torch.Tensor]) -> None:

@@ -37,9 +37,6 @@ class WarmUp:
 
     def __call__(self, store: Store) -> None:
         importlib.import_module("orchestrator.work.stack")
-        import torch
-
-        torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of PyTorch's compiler
         if self.backbones:
             importlib.import_module("orchestrator.models.backbone")
         if self.gpu:

@@ -32,6 +32,8 @@ from orchestrator.training.team import ALONE, Team
 from orchestrator.version import __version__
 
 MOST_BYTES_OF_OWN_FEATURES = 10**9
+# Copying a backbone is many times as fast as building one, and the next fit often wants the same.
+_last_built: dict[tuple[object, ...], list[Trunk]] = {}
 
 
 @cache
@@ -49,15 +51,16 @@ class PackInputs:
         self.shards: Callable[[str], Shards] = cache(partial(view_shards, store))
         self.pixels = pixel_shards(store, store.info, pack.stacks[0].phase.image_size)
         self.seconds_to_score: float | None = None  # one image
-        self._trunks: list[Trunk] = []
 
     def trunks(self) -> list[Trunk]:
-        """Copying a backbone is several times as fast as building one."""
-        first, *others = self.pack.stacks
-        folder = None if first.is_heads_alone else self.store.backbones
-        parts = self._trunks or trunks(self.facts, first.configuration, folder)
-        self._trunks = parts if others else []
-        return deepcopy(parts) if others else parts
+        first = self.pack.stacks[0]
+        if first.is_heads_alone:
+            return trunks(self.facts, first.configuration, None)
+        key = self.store.backbones, first.configuration.shape, *(f.digest for f in self.facts)
+        if key not in _last_built:
+            _last_built.clear()
+            _last_built[key] = trunks(self.facts, first.configuration, self.store.backbones)
+        return deepcopy(_last_built[key])
 
     def reader(self, shards: Shards) -> Reader:
         return self.device.keep(shards.folder, shards.take, shards.images)

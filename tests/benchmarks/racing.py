@@ -30,7 +30,9 @@ def replay(labels, groups, folds, scores, used, seed):
     fits = len(alive)
     for count in range(1, len(order)):
         seen = used & np.isin(folds, order[:count])
-        found = Estimates.of(labels[seen], folds[seen], scores[alive][:, seen], groups[seen], weights[seen])
+        found = Estimates.of(
+            labels[seen], folds[seen], scores[alive][:, seen], groups[seen], weights[seen]
+        )
         _, dropped = beaten(found.point.auc()[:, 0], found.drawn.auc(), found.patients("auc"))
         alive = np.delete(alive, list(dropped))
         fits += len(alive)

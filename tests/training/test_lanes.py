@@ -50,10 +50,10 @@ class Noted(InProcess):
 class Plainly(Noted):
     """One fit at a time, eagerly, on streamed data."""
 
-    def train(self, job, needs, workers):
+    def train(self, job, *rest):
         if isinstance(job, pack.TrainPack):
             job.pack.thrift = Thrift(1, streams=True, replays=False)
-        super().train(job, needs, workers)
+        super().train(job, *rest)
 
 
 class Trained:
@@ -155,7 +155,7 @@ def test_a_kill_and_a_resume_change_nothing(phantoms, tmp_path, cuda, monkeypatc
 
 def bake_in_the_rate(monkeypatch):
     def set_rate(self, factor):
-        self.optimizer.param_groups[0]["lr"] = self.lr * factor
+        self.options["lr"] = self.lr * factor
 
     monkeypatch.setattr(optimizers._Group, "set_rate", set_rate)
 
@@ -346,7 +346,7 @@ def test_times_do_not_depend_on_the_neighbours(phantoms, tmp_path, cuda, monkeyp
 def test_every_gpu_has_work_and_every_cpu_decodes(phantoms, tmp_path, cuda):
     class Counting(Noted):
         def map(self, jobs, needs, at_once):
-            self.ran.at_once = {type(jobs[0]).__name__: at_once} | getattr(self.ran, "at_once", {})
+            self.ran.at_once = {type(jobs[-1]).__name__: at_once} | getattr(self.ran, "at_once", {})
             super().map(jobs, needs, at_once)
 
     sweep = sweep_of(phantoms, folds=5, trainable=1, c=[1, 2], epochs=1, batch_size=64)
