@@ -65,12 +65,10 @@ class RayEngine:
         address = self._cluster.get("RAY_ADDRESS", "")
         self._channel, theirs = Pipe()
         arguments = [str(theirs.fileno()), str(self._scratch), address, self._study[0]]
+        imports = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self._driver = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "orchestrator.execution.driver", *arguments],
-            env=os.environ
-            | QUIET
-            | settings
-            | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ | QUIET | settings | imports,
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,

@@ -39,6 +39,7 @@ class Dispatcher:
         self, planner: Planner, images: Images, workers: Workers, retries: Retries, repairs: Repairs
     ) -> None:
         self.planner, self.workers, self.retries, self.repairs = planner, workers, retries, repairs
+        self.machines = workers.machines
         self.ledger, self.store = planner.ledger, planner.ledger.store
         self.costs = Costs(self.store.folds, Backbones(self.store))
         self.supplies = Supplies(self.store, images, workers, repairs)
@@ -82,7 +83,7 @@ class Dispatcher:
         ) != self._weights_checked:
             self.workers.fetch_weights(self.planner.contenders)
             self._weights_checked = now
-        self.placement = self.workers.placement()
+        self.placement = self.machines.placement()
         stacks = packing.spread(self._with_room(fits), self.placement.slots - len(self._packs))
         for stack in stacks:
             parents = ([self.ledger.with_weights(*p.key) for p in f.parents] for f in stack.fits)
@@ -134,10 +135,10 @@ class Dispatcher:
             first = pack.stacks[0]
             placement.assign(pack, self.costs, fits_in_study, retries.crashes[first.keys[0]])
             pack.thrift, pack.eager = retries.thrift[first.configuration.shape], dict(retries.eager)
-            job = TrainPack(pack) if pack.workers == 1 else TrainInTeam(self.workers.study, pack)
+            job = TrainPack(pack) if pack.workers == 1 else TrainInTeam(self.machines.study, pack)
             self._packs[job] = pack, len(self.repairs.history)
             most = self._useful_workers if first.views else math.inf
-            self.workers.engine.train(job, pack.resources, pack.workers, most)
+            self.machines.engine.train(job, pack.resources, pack.workers, most)
             self.at_once = int(min(placement.at_once(pack), most))
 
     def take(self, job: Job, outcome: Outcome) -> None:

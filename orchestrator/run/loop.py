@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from orchestrator.data.listing import Listing
 from orchestrator.progress import Observer
 from orchestrator.run.dispatch import Dispatcher
+from orchestrator.run.machines import Machines
 from orchestrator.run.opening import Images, open_for_run
 from orchestrator.run.retries import Repairs, Retries
 from orchestrator.run.tracker import Tracker
@@ -42,8 +43,9 @@ def run_study(
     with (
         claim(store) as heart,
         transcribed(store, observer) as observer,
-        Workers(store, heart, sweep, listing.witness if listing else None, observer) as workers,
+        Machines(store, heart, sweep, listing.witness if listing else None, observer) as machines,
     ):
+        workers = Workers(machines)
         ledger = open_for_run(store, sweep, images, workers, retrain)
         run = Run(ledger, sweep, images, workers, heart, retrain)
         run.train()
@@ -80,7 +82,7 @@ class Run:
             if dispatcher.wants_more:
                 dispatcher.hand_over(self._ready())
                 self.tracker.recount(dispatcher.at_once)
-            for job, outcome in self.workers.collect() if dispatcher.is_busy else ():
+            for job, outcome in self.workers.machines.collect() if dispatcher.is_busy else ():
                 if isinstance(outcome, FitsEnded) and isinstance(outcome.ending, Done):
                     self._take_results(outcome, outcome.ending.value)
                 dispatcher.take(job, outcome)

@@ -48,7 +48,7 @@ def _admit(store: Store, sweep: Sweep, images: Images, workers: Workers) -> None
         ingest.verify(store, sweep, images.given)
     asked, before = sweep.resources, store.read_sweep().resources
     if any(getattr(asked, key) != getattr(before, key) for key in ("cpus", "gpus", "workers")):
-        workers.placement()
+        workers.machines.placement()
     workers.fetch_weights(sweep.known_configurations)
     store.write_sweep(sweep)
 

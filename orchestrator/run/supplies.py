@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from orchestrator.progress import Progress
 from orchestrator.run import ingest
+from orchestrator.run.machines import preparing_failed
 from orchestrator.run.opening import Images
 from orchestrator.run.retries import Repairs
-from orchestrator.run.workers import Workers, preparing_failed
+from orchestrator.run.workers import Workers
 from orchestrator.scheduling.costs import backbone_memory
 from orchestrator.scheduling.packing import Stack
 from orchestrator.scheduling.placement import Placement

@@ -74,7 +74,11 @@ def main(kills=50):
         data = make_phantoms(folder / "xrays", patients=60, size=64)
         rates = [1e-3 * (1 + step / 4) for step in range(16)]
         sweep = tiny_sweep(
-            data, lr=rates, augmentation="light", epochs=3, then=[{"trainable": "all"}]
+            data,
+            lr=rates,
+            augmentation="light",
+            epochs=3,
+            then=[{"trainable": "all", "epochs": 20}],
         )
         run = ["run", write_sweep(folder, sweep | {"validation": {"folds": 5}}), "--out"]
         choices = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]
