@@ -1,5 +1,6 @@
 """The engine, started when it is first needed, and the nodes that it offers, checked."""
 
+import importlib
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -52,6 +53,8 @@ class Machines(ExitStack):
         self.observer.progress(Progress("starting Ray", 0, 0))
         engine = start_engine(self.study, self.store.log, self.heart.check)
         self.callback(engine.close)
+        if not self.store.has_dataset:  # Ray's start leaves a core idle, and the audit needs this
+            importlib.import_module("sklearn.linear_model")
         return engine
 
     def _listen(self) -> None:

@@ -11,6 +11,7 @@ from orchestrator.scheduling.costs import Costs
 from orchestrator.scheduling.views import View
 from orchestrator.search.planner import Fit
 from orchestrator.study.ledger import FitKey
+from orchestrator.sweep.catalog import OPTIMIZERS
 from orchestrator.sweep.configuration import OWN_SETTINGS, Configuration, Phase
 from orchestrator.text import short_hash
 
@@ -98,8 +99,14 @@ def make_stacks(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int
         room = MOST_STACKED_WEIGHTS // costs.head_parameters(members[0].configuration.last)
         width = max(1, min(MOST_MEMBERS, room, len(members)) // 4**failures)
         stacks += [Stack(some, costs.epochs(*members[0])) for some in _cut(members, width)]
+
+    def length(stack: Stack) -> tuple[int, bool]:
+        """Only roughly, so that a configuration's folds stay together."""
+        is_slow = not OPTIMIZERS[stack.phase.optimizer].fused and not stack.fits[1:]
+        return round(math.log2(costs.work(stack.configuration, 0))), is_slow
+
     # The longest go first, so that no device is left with a long one at the end.
-    return sorted(stacks, key=lambda one: -round(math.log2(costs.work(one.configuration, 0))))
+    return sorted(stacks, key=length, reverse=True)
 
 
 def spread(stacks: list[Stack], slots: int) -> list[Stack]:

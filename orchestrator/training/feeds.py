@@ -65,7 +65,7 @@ class FeatureFeed:
 
     @property
     def scoring_batch(self) -> int:
-        return 256 if self.is_cheap else 32
+        return 256 if self.is_cheap else 64
 
     def read(self, batches: Sequence[np.ndarray], epoch: int | None) -> Iterator[Batch]:
         return zip(*(view(epoch)(batches) for view in self.views), strict=True)
