@@ -32,7 +32,9 @@ def _augmentations(ledger: Ledger, leader: str, files: Sequence[str]) -> list[di
     folds, entries = ledger.folds, []
     for k, label in enumerate(folds.classes[:MOST_CLASSES]):
         rows = np.flatnonzero((folds.labels == k) & (folds.places >= 0))[:1]
-        pixels = scan([files[rows[0]]], [phase.image_size], ledger.store.info["channels"]).pixels
+        pixels = scan(
+            [files[int(rows[0])]], [phase.image_size], ledger.store.info["channels"]
+        ).pixels
         film = torch.from_numpy(pixels[phase.image_size]) / 255
         epochs = (None, *range(EPOCHS))
         views = [augment(film, phase.augmentation, folds.seed, e, rows)[0].numpy() for e in epochs]

@@ -71,6 +71,7 @@ class Backbone(nn.Module):
         with _blaming_size(name, image_size, *SIZE_ERRORS):
             self._probe()
         self.to(memory_format=torch.channels_last)
+        # On a CPU, compiling, folding batch norm and a grey first convolution gain nothing.
         if torch.backends.cpu.get_cpu_capability() == "AVX2":
             use_winograd(self.net)
         elif resolve_precision("auto", torch.device("cpu")) == "bf16":

@@ -2,7 +2,7 @@
 
 PyTorch's CPU convolution already runs near the processor's peak, so only fewer multiplications
 can beat it. This needs 25% to 44% of them, as a few large matrix products. That
-pays in fp32 with AVX2.
+pays in fp32 with AVX2, and not with AVX-512.
 """
 
 import math

@@ -25,7 +25,7 @@ COMPARED_EXACTLY = 500
 
 def reach(patients: ArrayLike, z: ArrayLike = Z) -> np.ndarray:
     """How many of the bootstrap's standard errors go as far as `z` true ones: Student's t."""
-    n = np.where(np.greater_equal(patients, FEWEST_PATIENTS), patients, np.nan)
+    n = np.where(np.asarray(patients) >= FEWEST_PATIENTS, patients, np.nan)
     return stdtrit(n - 1, ndtr(z)) * np.sqrt(n / (n - 1))
 
 
