@@ -1,7 +1,9 @@
 """The command's entry point. It listens for signals before anything slow is imported."""
 
+import os
 import signal
 import sys
+import threading
 from typing import NoReturn
 
 STOPPING = (signal.SIGINT, signal.SIGTERM)
@@ -14,10 +16,23 @@ def _interrupt(number: int, frame: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+def _listen() -> None:
+    for name in STOPPING:
+        signal.signal(name, _interrupt)
+
+
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python discards what is raised inside a finalizer, and every import runs some."""
+    if lost.exc_type is not KeyboardInterrupt:
+        return sys.__unraisablehook__(lost)
+    _listen()
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+
+
 def main() -> None:
     try:
-        for name in STOPPING:
-            signal.signal(name, _interrupt)
+        sys.unraisablehook = _repeat_lost_interrupt
+        _listen()
         from orchestrator.allocator import collect_garbage_rarely
 
         collect_garbage_rarely()

@@ -202,6 +202,23 @@ def test_a_signal_during_the_first_imports_is_a_clean_stop(phantoms, tmp_path, n
     assert (process.returncode, output[:8], output.count("\n")) == (1, "Stopped.", 1), output
 
 
+def test_a_signal_that_arrives_inside_a_finalizer_is_not_lost():
+    script = """
+import signal, time, weakref
+from orchestrator import __main__, cli
+
+def dispatch():
+    watched = weakref.ref(lambda: None, lambda _: signal.raise_signal(signal.SIGINT))
+    time.sleep(30)
+    print("went on")
+
+cli.dispatch = dispatch
+__main__.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr[:8], done.stderr.count("\n")) == ("", "Stopped.", 1)
+
+
 def packs_in(folder):
     """The process and the number of stacks of each."""
     return [tuple(map(int, line.split())) for line in (folder / "packs").read_text().splitlines()]
