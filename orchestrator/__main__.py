@@ -10,10 +10,14 @@ STOPPING = (signal.SIGINT, signal.SIGTERM)
 INTERRUPTED = 130  # the status that Typer gives a KeyboardInterrupt
 
 
+class _Signalled(KeyboardInterrupt):
+    """A plain one that passes through `exec`, as in any dataclass, overrides the exit status."""
+
+
 def _interrupt(number: int, frame: object) -> NoReturn:
     for name in STOPPING:  # a second signal ends the process at once
         signal.signal(name, signal.SIG_DFL)
-    raise KeyboardInterrupt
+    raise _Signalled
 
 
 def _listen() -> None:
@@ -23,7 +27,7 @@ def _listen() -> None:
 
 def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python discards what is raised inside a finalizer, and every import runs some."""
-    if lost.exc_type is not KeyboardInterrupt:
+    if lost.exc_type is not _Signalled:
         return sys.__unraisablehook__(lost)
     _listen()
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
