@@ -225,15 +225,17 @@ def init(data: PathLike, *, preset: str = "auto", out: PathLike = "sweep.yaml") 
     return write_starter(data, preset, Path(out))
 
 
-def check(sweep: SweepLike, *, data: PathLike | None = None, overrides: Overrides = ()) -> Check:
-    """Audits the data and sizes the sweep. It trains nothing and downloads nothing."""
+def check(
+    sweep: SweepLike, *, data: PathLike | None = None, overrides: Overrides = (), time: bool = False
+) -> Check:
+    """Audits the data and sizes the sweep, and with `time` times it. It downloads nothing."""
     from orchestrator.sweep.load import load_sweep
 
     loaded = load_sweep(sweep, data, overrides)
     listing = _list(loaded)
     from orchestrator.run import checking
 
-    return checking.check(loaded, listing)
+    return checking.check(loaded, listing, timed=time)
 
 
 def status(study: PathLike) -> Status:

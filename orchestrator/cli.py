@@ -63,9 +63,16 @@ def init(
 
 
 @app.command()
-def check(sweep: Sweep, data: Data = None, settings: Settings = None) -> None:
+def check(
+    sweep: Sweep,
+    data: Data = None,
+    settings: Settings = None,
+    time: Annotated[
+        bool, Option("--time", help="Time a few steps here, and say how long the sweep would take.")
+    ] = False,
+) -> None:
     """Audit the data, and show fits and disk. Trains nothing."""
-    terminal.show_check(api.check(sweep, data=data, overrides=settings or ()))
+    terminal.show_check(api.check(sweep, data=data, overrides=settings or (), time=time))
 
 
 @app.command()

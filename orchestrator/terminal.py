@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from orchestrator.run.checking import Check
     from orchestrator.study.status import Status
 
+RULES = {
+    "neither": "every fit",
+    "race": "with search.race",
+    "halving": "with search.halving",
+    "both": "with both",
+}
+
 
 def printable(text: object) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
@@ -148,3 +155,8 @@ def show_check(check: "Check") -> None:
     say(f"They run as {count(check.packs, 'pack')}, and share {count(check.shared_views, 'view')}.")
     parts = ", ".join(f"{name} {_size(size)}" for name, size in check.disk_bytes.items())
     say(f"Disk: about {_size(sum(check.disk_bytes.values()))} ({parts}).")
+    if check.seconds:
+        say("Time on this machine, less any downloads:")
+    for rules, span in check.seconds.items():
+        ends = " to ".join(dict.fromkeys(map(duration, span)))
+        say(f"  {RULES[rules]}: about {ends}")

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from orchestrator.errors import InputError
+from orchestrator.sweep.configuration import Phase
+from orchestrator.sweep.schedules import SCHEDULES, Run
 
 # Besides the folds 0, 1, ... an image can have one of these places.
 TRAIN_ONLY, TEST, EXCLUDED = -1, -2, -3
@@ -82,6 +84,13 @@ class Folds:
                 inner = split_groups(self.labels[rows], self.groups[rows], shares, seed) == 1
             self._training_rows[key] = rows[~inner], rows[inner]
         return self._training_rows[key]
+
+    def run(self, phase: Phase, fold: int) -> Run:
+        rows, _ = self.training_rows(fold, early_stopping=phase.spares_stopping_patients)
+        return phase.run(len(rows))
+
+    def epochs(self, phase: Phase, fold: int) -> int:
+        return SCHEDULES[phase.schedule].epochs(self.run(phase, fold))
 
     @cached_property
     def _training_rows(self) -> dict[tuple[int, bool], tuple[np.ndarray, np.ndarray]]:

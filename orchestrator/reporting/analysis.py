@@ -26,6 +26,7 @@ TABLES = {
     **dict.fromkeys(("confusion", "roc", "precision_recall", "calibration"), ("config_id",)),
     **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
     "ensembles": ("config_id", "fold", "member"),
+    "rungs": ("rung",),
     "effects": ("axis", "undefined"),
     "exclusions": ("image", "reason"),
     "copies": ("copy_of", "image"),
@@ -85,6 +86,9 @@ class Analysis:
         rows = stacked(
             [pd.DataFrame(self.source.configurations)], ["config_id", "status", "folds_done"]
         )
+        rows["stopped_epoch"] = rows.reindex(columns=["stopped_epoch"]).stopped_epoch.astype(
+            "Int64"
+        )
         board = rows[["config_id"]].join(_settings_table(self.source.settings), on="config_id")
         points = [
             pd.DataFrame(
@@ -101,10 +105,11 @@ class Analysis:
             (
                 STATES.index(state),
                 -folds * (state != "complete"),
+                -epochs,
                 rank_key(name, score, self.metric),
             )
-            for name, state, folds, score in board[
-                ["config_id", "status", "folds_done", self.metric]
+            for name, state, folds, epochs, score in board.fillna({"stopped_epoch": 0})[
+                ["config_id", "status", "folds_done", "stopped_epoch", self.metric]
             ].itertuples(index=False)
         ]
         return board.iloc[sorted(range(len(keys)), key=keys.__getitem__)].reset_index(drop=True)

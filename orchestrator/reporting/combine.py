@@ -50,8 +50,8 @@ def _prefix(source: Source) -> None:
     for block in source.blocks:
         block.ids = list(map(renamed, block.ids))
     for table in source.tables.values():
-        for column in {"config_id", "member"} & set(table):
-            table[column] = table[column].map(renamed)
+        for column in {"config_id", "member", "against"} & set(table):
+            table[column] = table[column].map(renamed, na_action="ignore")
         if "config_id" not in table:
             table["source"] = source.name
 

@@ -14,6 +14,7 @@ from orchestrator.data.folds import TEST
 from orchestrator.data.listing import COLUMN
 from orchestrator.reporting.frames import long_table, stacked
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Options, Source
+from orchestrator.reporting.stops import problem_table, rung_table
 from orchestrator.stats.names import LOSSES
 from orchestrator.stats.weighting import class_weights
 from orchestrator.study.ledger import Ledger
@@ -71,7 +72,7 @@ def _external_sets(store: Store, classes: list[str]) -> Iterator[tuple[Block, pd
 
 def _behind(ledger: Ledger, name: str, fold: int) -> list[list[Result]]:
     """The results of each phase. A fusion's first phase has one for each member."""
-    return [[r for one in ids if (r := ledger.result(one, fold))] for ids in ledger.lineage(name)]
+    return [[r for one in ids if (r := ledger.latest(one, fold))] for ids in ledger.lineage(name)]
 
 
 def _measured(ledger: Ledger, name: str, fold: int) -> dict[str, float]:
@@ -86,7 +87,10 @@ def _row(ledger: Ledger, name: str) -> dict[str, Any]:
     folds = [result.fold for result in ledger.results(name)]
     by_fold = ([_measured(ledger, one, f) for one in ledger.members(name, f)] for f in folds)
     measured = [members for members in by_fold if all(members)]
-    return {"config_id": name, "status": ledger.state(name), "folds_done": len(folds)} | {
+    state = ledger.state(name)
+    epochs = ledger.drops[name].get("epochs") if state == "dropped" and not folds else None
+    row = {"config_id": name, "status": state, "folds_done": len(folds), "stopped_epoch": epochs}
+    return row | {
         key: sum(one[key] for members in measured for one in members) / (len(measured) or np.nan)
         for key in MEASURED
     }
@@ -95,7 +99,9 @@ def _row(ledger: Ledger, name: str) -> dict[str, Any]:
 def _history(ledger: Ledger) -> pd.DataFrame:
     ids, places, curves = [], [np.zeros((0, 3), int)], [np.zeros((0, len(HISTORY)))]
     for name in ledger.settings:
-        for fold in (result.fold for result in ledger.results(name)):
+        for fold in [result.fold for result in ledger.results(name)] or [0] * (
+            name in ledger.drops
+        ):
             start = 1
             for phase, members in enumerate(_behind(ledger, name, fold)):
                 trained = [member.history for member in members if len(member.history)]
@@ -109,35 +115,6 @@ def _history(ledger: Ledger) -> pd.DataFrame:
     table = where.join(pd.DataFrame(np.concatenate(curves), columns=list(HISTORY)))
     table.insert(0, "config_id", pd.array(ids, dtype=TEXT))
     return table.dropna(subset=list(HISTORY), how="all")
-
-
-def _problems(ledger: Ledger) -> Iterator[dict[str, Any]]:
-    """`reason` is safe to show. `detail` may hold paths."""
-    for name in ledger.settings:
-        state = ledger.state(name)
-        if state == "dropped":
-            drop = ledger.drops[name]
-            reason = (
-                f"After {drop['folds']} of {ledger.folds.count} folds it scored "
-                f"{drop['score']:.3f} "
-                f"against {drop['leader_score']:.3f} for {drop['leader']}, which was ahead in "
-                f"{drop['share']:.1%} of resamples."
-            )
-            yield {
-                "config_id": name,
-                "status": state,
-                "fold": None,
-                "reason": reason,
-                "detail": None,
-            }
-        for fold in range(ledger.folds.count) if state in ("diverged", "failed") else ():
-            result, failure = ledger.result(name, fold), ledger.failures.get((name, fold))
-            row = {"config_id": name, "status": state, "fold": fold, "detail": None}
-            if result and result.diverged:
-                yield row | {"reason": "Its outputs stopped being finite. Lower the learning rate."}
-            elif failure and not result:
-                reason = f"It kept failing ({failure['kind']}). Resuming tries it again."
-                yield row | {"reason": reason, "detail": failure["traceback"]}
 
 
 def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
@@ -195,10 +172,10 @@ def read_study(store: Store, options: Options) -> Source:
         blocks.append(_held_out_block(finalists, "test", cohort, np.stack(scores)))
     external = list(_external_sets(store, classes))
     blocks += [block for block, _ in external]
-    problems = ["config_id", "status", "fold", "reason", "detail"]
     tables = {
         "history": _history(ledger),
-        "problems": pd.DataFrame(_problems(ledger), columns=problems).astype({"fold": "Int64"}),
+        "problems": problem_table(ledger),
+        "rungs": rung_table(ledger),
         "contributions": stacked(
             _contributions(ledger, name) for name in finalists if name in ledger.settings
         ),
@@ -209,7 +186,7 @@ def read_study(store: Store, options: Options) -> Source:
     gallery = store.gallery.read_json() if options.images and store.gallery.exists() else None
     study = info | {
         "methods": sorted(ledger.methods),
-        "raced": bool(ledger.drops),
+        "dropped_by": [rule for rule, drops in ledger.drops_by.items() if drops],
         "provenance": _provenance(ledger),
         "seconds": seconds_spent(store),
         "test_images": len(ledger.folds.rows(TEST)),

@@ -64,7 +64,13 @@ def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
     tried = count(len(rows), "configuration") + f" ({complete:,} complete)" * (complete < len(rows))
     yield f"The study has {tried}" + (f", from {how} over {listed(varied)}." if varied else ".")
     yield f"All used {listed(fixed)}. The weight c applied to the class {study['focus']}."
-    if study["raced"]:
+    if len(source.tables["rungs"]):
+        rungs = [
+            f"{row.went_on} of {row.configurations} after {row.trained}"
+            for row in source.tables["rungs"].itertuples()
+        ]
+        yield f"Successive halving kept the best {listed(rungs)}."
+    if "race" in study["dropped_by"]:
         yield (
             f"After each fold, those that the leader beat in {CERTAINTY:.0%} of paired "
             "resamples were dropped"

@@ -26,6 +26,12 @@ def _setting(value: Any) -> Any:
     return float(show(float(value))) if type(value) in (int, float) else show(value)
 
 
+def _status(state: str, tied: bool, folds: int, epoch: Any) -> str:
+    if state == "complete":
+        return "tied" if tied else state
+    return f"{state}, {count(folds, 'fold') if pd.isna(epoch) else count(epoch, 'epoch')}"
+
+
 def _leaderboard(analysis: Analysis) -> dict[str, Any]:
     board = analysis.board.head(MOST_ROWS)
     metrics = list(dict.fromkeys([analysis.metric, *LEADERBOARD_METRICS]))
@@ -45,12 +51,7 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
         "ids": board.config_id.tolist(),
         "named": all("backbone" in row for row in analysis.source.settings.values()),
         "ranks": [ranks.get(name) for name in board.config_id],
-        "status": [
-            ("tied" if tied else state)
-            if state == "complete"
-            else f"{state}, {count(folds, 'fold')}"
-            for state, tied, folds in zip(board.status, ties, board.folds_done, strict=True)
-        ],
+        "status": list(map(_status, board.status, ties, board.folds_done, board.stopped_epoch)),
         "axes": [
             {"name": axis, "values": list(map(_setting, board[axis].tolist()))} for axis in axes
         ],
@@ -102,8 +103,8 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         comparable=len(details),
         drawn=drawn,
         entangled=listed(wording.entangled(analysis)),
-        adaptive=wording.is_adaptive(sources),
-        raced=any(study["raced"] for study in studies),
+        adaptive=listed(wording.adaptive_methods(sources)),
+        dropping=any(study["dropped_by"] for study in studies),
         ensembles=list(sections.ensembles(analysis)),
         backbones=list(sections.backbones(analysis)),
         subgroups=list(sections.subgroups(analysis)),
@@ -111,7 +112,7 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         data_tables=list(sections.data(analysis, sources)),
         times=list(sections.times(analysis)),
         run_time=duration(seconds),
-        problems=list(sections.problems(analysis)),
+        problems=[*sections.rungs(analysis), *sections.problems(analysis)],
         galleries=[study["gallery"] for study in studies if study["gallery"]],
         methods=[(source.name, methods(analysis, source)) for source in sources],
         data=data,

@@ -228,6 +228,18 @@ def times(analysis: Analysis) -> Iterator[Table]:
         )
 
 
+def rungs(analysis: Analysis) -> Iterator[Table]:
+    if rows := [
+        [
+            _words(row.trained, getattr(row, "source", "")),
+            Cell(f"{row.configurations:,}"),
+            Cell(f"{row.went_on:,}"),
+        ]
+        for row in analysis.tables["rungs"].itertuples()
+    ]:
+        yield Table("Halving", ["after", "configurations", "went on"], rows)
+
+
 def problems(analysis: Analysis) -> Iterator[Table]:
     table = analysis.tables["problems"]
     if len(table):

@@ -13,6 +13,7 @@ from orchestrator.sweep.labels import describe
 from orchestrator.text import count, listed
 
 CLOSE_SHORTCUT = 0.05  # in AUC
+ADAPTIVE = {"halving": "halving", "race": "racing", "tpe": "TPE"}
 ALONE = "Every other complete configuration is measurably worse."
 
 
@@ -38,9 +39,15 @@ def name_of(analysis: Analysis, config_id: str) -> str:
     return describe(settings, analysis.axes) if "backbone" in settings else config_id
 
 
-def is_adaptive(sources: Sequence[Source]) -> bool:
+def adaptive_methods(sources: Sequence[Source]) -> list[str]:
+    """Those that used held-out scores to decide what was trained."""
     studies = [source.study for source in sources if source.study]
-    return any(study["raced"] or "tpe" in study["methods"] for study in studies)
+    used = {name for study in studies for name in (*study["dropped_by"], *study["methods"])}
+    return [title for name, title in ADAPTIVE.items() if name in used]
+
+
+def is_adaptive(sources: Sequence[Source]) -> bool:
+    return bool(adaptive_methods(sources))
 
 
 def _against_the_rest(analysis: Analysis) -> Iterator[str]:
@@ -133,8 +140,8 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
         sealed = any(source.study and source.study["test_images"] for source in sources)
         where = "see the sealed test set" if sealed else "seal a test set with validation.test"
         yield (
-            "Racing or TPE used these same folds, and no correction can undo that. "
-            f"For an unbiased figure, {where}."
+            f"These same folds steered {listed(adaptive_methods(sources))}, and no correction "
+            f"can undo that. For an unbiased figure, {where}."
         )
 
 

@@ -1,6 +1,7 @@
 """What a sweep would do, found without training anything."""
 
 import tempfile
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +11,20 @@ from orchestrator.data.audit import alarms, copies
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY
 from orchestrator.data.listing import Listing
 from orchestrator.data.scan import in_threads
+from orchestrator.execution.privacy import environment
 from orchestrator.models.fetching import require_published
 from orchestrator.models.weights import ensure_backbones, needed_backbones
+from orchestrator.progress import Observer
+from orchestrator.run.forecast import Forecast, Span
 from orchestrator.run.ingest import ingest
+from orchestrator.run.machines import Machines
 from orchestrator.scheduling.costs import Costs
-from orchestrator.scheduling.packing import make_stacks
+from orchestrator.scheduling.packing import Stack, make_stacks
 from orchestrator.scheduling.sharing import share_views, views_read, worth_sharing
 from orchestrator.search.planner import Fit
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.retention import ALWAYS_KEPT_WEIGHTS
+from orchestrator.study.runs import claim
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
@@ -41,6 +47,8 @@ class Check:
     shared_views: int
     disk_bytes: dict[str, int]
     weights: list[str]  # what each weights file gave
+    # If timed: with neither rule that drops, with "race", with "halving" and with "both".
+    seconds: dict[str, Span]
 
 
 def _sample(sweep: Sweep) -> list[Configuration]:
@@ -69,7 +77,18 @@ def _offline(one: Configuration) -> Configuration:
     )
 
 
-def check(sweep: Sweep, listing: Listing) -> Check:
+def _time(
+    store: Store, sweep: Sweep, costs: Costs, stacks: list[Stack], chosen: list[Configuration]
+) -> dict[str, Span]:
+    with (
+        environment({"RAY_ADDRESS": "local"}),  # no other machine can see this store
+        claim(store) as heart,
+        Machines(store, heart, sweep, None, Observer()) as machines,
+    ):
+        return Forecast(machines, costs, stacks).spans(chosen)
+
+
+def check(sweep: Sweep, listing: Listing, *, timed: bool = False) -> Check:
     chosen = _sample(sweep)
     every = list({one.id: one for last in chosen for one in last.lineage}.values())
     for name, phase in needed_backbones([*chosen, *sweep.known_configurations]):
@@ -80,6 +99,7 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         backbones = Backbones(store := Store.open_or_create(scratch))
         with_files = (c for c in sweep.known_configurations if isinstance(c.last.pretrained, str))
         loaded = ensure_backbones(backbones, [*shapes, *with_files], sweep.base, 0)
+        start = time.monotonic()
         notices = ingest(
             store,
             sweep,
@@ -87,6 +107,7 @@ def check(sweep: Sweep, listing: Listing) -> Check:
             set(),
             lambda jobs: list(in_threads(lambda job: job(store), jobs)),
         )
+        reading = time.monotonic() - start
         dataset, costs = store.read_dataset(), Costs(store.folds, backbones)
         folds, budget = costs.folds, sweep.resources.cache_gb * 1e9
         fits = [Fit(one, fold) for one in shapes for fold in range(folds.count)]
@@ -105,6 +126,7 @@ def check(sweep: Sweep, listing: Listing) -> Check:
             + sum(entry.size for entry in store.backbones.files().values()),
             "predictions": 10 * len(every) * len(folds.labels) * len(folds.classes),
         }
+        spans = _time(store, sweep, costs, stacks, list(map(_offline, chosen))) if timed else {}
     images = dataset.images
     return Check(
         audit=dataset.info["audit"],
@@ -122,4 +144,5 @@ def check(sweep: Sweep, listing: Listing) -> Check:
         shared_views=len(views),
         disk_bytes=disk,
         weights=loaded,
+        seconds={rules: Span(*(reading + end for end in span)) for rules, span in spans.items()},
     )

@@ -26,6 +26,7 @@ from orchestrator.work.outcomes import (
     Outcome,
     OutOfGpuMemory,
     TrainsEagerly,
+    Underway,
 )
 from orchestrator.work.pack import TrainPack
 from orchestrator.work.worker import Job
@@ -70,6 +71,9 @@ class Dispatcher:
     def _stacks_under_way(self) -> list[Stack]:
         return list(dict.fromkeys(self._under_way.values()))
 
+    def fits_under_way(self) -> list[Fit]:
+        return [fit for stack in self._stacks_under_way() for fit in stack.fits]
+
     def starting_weights(self) -> Iterable[str]:
         return (file for one in self._stacks_under_way() for files in one.starts for file in files)
 
@@ -98,7 +102,7 @@ class Dispatcher:
         begun, cache_gb = self._stacks_under_way(), planner.sweep.resources.cache_gb
         later = planner.with_ancestors(planner.unfinished())
         parents = {parent.id for fit in later for parent in fit.configuration.parents}
-        old = [fit for stack in begun for fit in stack.fits]
+        old = self.fits_under_way()
         fits = admission.admit_parents([*old, *fits], parents, self.costs, cache_gb * 1e9, slots)
         fits = [fit for fit in fits if fit.key not in self._under_way]
 
@@ -110,7 +114,11 @@ class Dispatcher:
         eviction.make_room(store, "pixels", pixels, budget)
         fits = [fit for fit in fits if fit.configuration.last.image_size in sizes]
 
-        stacks = packing.make_stacks(fits, self.costs, self.retries.setbacks)
+        pauses, room = planner.pauses(), eviction.disk_budget(store, cache_gb, 0)
+        alone = {*pauses, *self.ledger.pauses}
+        stacks = packing.make_stacks(fits, self.costs, self.retries.setbacks, alone)
+        for stack in stacks:
+            stack.pause, stack.room = pauses.get(stack.fits[0].key), room
         stacks = stacks[: max(STACKS_AT_ONCE, STACKS_FOR_A_SLOT * slots)]
         if self._shares_views:
             on_gpus, failed = bool(self.placement.gpus), self.supplies.failed_views
@@ -152,7 +160,7 @@ class Dispatcher:
             self.retries.train_eagerly(self._packs[job][0], outcome)
         elif isinstance(outcome, FitsEnded):
             self._settle(job, outcome.fits, outcome.ending)
-        else:
+        elif not isinstance(outcome, Underway):
             stacks = self._packs[job][0].stacks
             left = [key for one in stacks for key in one.keys if self._under_way.get(key) is one]
             self._settle(job, left, outcome)

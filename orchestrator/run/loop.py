@@ -1,6 +1,6 @@
 """Run, resume and extend are one operation: do what the study lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from orchestrator.data.listing import Listing
 from orchestrator.progress import Observer
@@ -14,21 +14,21 @@ from orchestrator.search.ensembles import choose_ensemble
 from orchestrator.search.planner import (
     Decision,
     Fit,
+    Judged,
     ParentDiverged,
     ParentFailed,
     Planner,
     Proposed,
-    Raced,
 )
-from orchestrator.study import retention
-from orchestrator.study.ledger import Ledger
+from orchestrator.study import checkpoints, retention
+from orchestrator.study.ledger import FitKey, Ledger
 from orchestrator.study.results import Result
 from orchestrator.study.runs import Heartbeat, claim, out_of_time
 from orchestrator.study.store import Store
 from orchestrator.study.transcript import transcribed
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
-from orchestrator.work.outcomes import Cause, Done, FitsEnded
+from orchestrator.work.outcomes import Cause, Done, FitsEnded, Underway
 
 
 def run_study(
@@ -51,8 +51,7 @@ def run_study(
         run.train()
         if not retrain:
             run.conclude()
-        if all(ledger.state(name) not in ("pending", "failed") for name in ledger.settings):
-            store.checkpoints.delete()
+        checkpoints.prune(ledger, sweep)
     return list(run.retries.given_up.values())
 
 
@@ -85,6 +84,8 @@ class Run:
             for job, outcome in self.workers.machines.collect() if dispatcher.is_busy else ():
                 if isinstance(outcome, FitsEnded) and isinstance(outcome.ending, Done):
                     self._take_results(outcome, outcome.ending.value)
+                elif isinstance(outcome, Underway):
+                    self.tracker.hear(outcome)
                 dispatcher.take(job, outcome)
 
     def _ready(self) -> Sequence[Fit]:
@@ -103,19 +104,29 @@ class Run:
             case Proposed(configurations):
                 self.ledger.register(configurations, self.sweep.search.method)
                 self.planner.admit(decision)
-            case Raced(record):
-                self.ledger.record("races", record)
+            case Judged(journal, record):
+                self.ledger.record(journal, record)
+                self._prune_checkpoints()
             case ParentDiverged(fit):
                 self.ledger.commit([Result(*fit.key, diverged=True)])
             case ParentFailed(fit, parent):
                 self.retries.give_up(fit.key, self.retries.given_up[parent.key])
 
     def _take_results(self, ended: FitsEnded, file: str | None) -> None:
-        self.ledger.read_results([file] if file else None)  # a team does not name its file
-        results = [result for key in ended.fits for result in self.ledger.trainings(*key)[-1:]]
+        ledger = self.ledger
+        ledger.read_results(file)  # a team does not name its file
+        found = (next(reversed(ledger.trainings(*key)), ledger.latest(*key)) for key in ended.fits)
+        results = [result for result in found if result]
         if not self.planner.retrain and any(map(retention.is_large, results)):
-            retention.prune(self.ledger, self.sweep, self.dispatcher.starting_weights())
+            retention.prune(ledger, self.sweep, self.dispatcher.starting_weights())
+        if any(result.checkpoint for result in results):
+            self._prune_checkpoints(ended.fits)
         self.tracker.advance(results)
+
+    def _prune_checkpoints(self, ended: Collection[FitKey] = ()) -> None:
+        coming = self.planner.with_ancestors(self.planner.unfinished())
+        under_way = [fit for fit in self.dispatcher.fits_under_way() if fit.key not in ended]
+        checkpoints.prune(self.ledger, self.sweep, coming, under_way)
 
     def conclude(self) -> None:
         ledger, sweep = self.ledger, self.sweep
@@ -125,7 +136,7 @@ class Run:
             if not (ensemble := choose_ensemble(ledger)):
                 self.notice(
                     "There is no ensemble: it needs two complete configurations. Add some to "
-                    "the sweep, or complete dropped ones with search.race: false."
+                    "the sweep, or complete dropped ones with search.race and search.halving false."
                 )
             elif ensemble["id"] not in ledger.ensembles:
                 ledger.record("ensembles", ensemble)

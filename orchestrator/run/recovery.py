@@ -118,8 +118,8 @@ def restore(
     lost = [name for name, content in left.items() if content is None]
     if lost and not store.has_results:
         # The data will be read afresh, and these may belong to other folds.
-        for stale in (store.root / "dataset.json", store.checkpoints, store.cache / "views"):
-            stale.delete()
+        for stale in ("dataset.json", "checkpoints", "pauses", "halvings", "cache/views"):
+            (store.root / stale).delete()
         store.seal(None)
         return
     if lost:

@@ -27,7 +27,7 @@ def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
             mend = (
                 "Choose another."
                 if state == "diverged"
-                else "Run a sweep that includes it, with search.race: false."
+                else "Run a sweep that includes it, with search.race and search.halving false."
             )
             raise InputError(f"Configuration {name} is {state}, not complete. {mend}")
     best = ledger.standings.finalists([*named, *ledger.store.read_sweep().report.configurations])

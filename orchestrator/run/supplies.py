@@ -1,5 +1,6 @@
 """Keeps in the cache what stacks read: decoded pixels and shared views."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -23,6 +24,10 @@ from orchestrator.work.worker import Job
 Shard = tuple[Location, int]  # its folder and its number
 
 
+def _work(job: Job) -> int:
+    return job.view.backbone.operations if isinstance(job, ViewJob) else 0
+
+
 class Supplies:
     def __init__(self, store: Store, images: Images, workers: Workers, repairs: Repairs) -> None:
         self.store, self.images, self.workers, self.repairs = store, images, workers, repairs
@@ -32,7 +37,8 @@ class Supplies:
         ] = {}  # what each makes, and since which repair
         self._waiting: dict[frozenset[Location], list[Stack]] = {}  # by the folders that they read
         self._unfinished: Counter[Location] = Counter()
-        self._done = 0
+        self._done = self._work_done = 0
+        self._began = 0.0  # when the first of these jobs ended, since it waited for a worker
 
     @property
     def waiting(self) -> list[Stack]:
@@ -89,6 +95,8 @@ class Supplies:
         """Returns the stacks that must be planned again, since the job did not do its part."""
         shards, since = self.jobs.pop(job)
         self._unfinished.subtract(folder for folder, _ in shards)
+        self._work_done = self._work_done + _work(job) if self._done else 0
+        self._began = self._began if self._done else time.monotonic()
         self._done = self._done + 1 if self.jobs else 0
         match ending, job:
             case Done(), _:
@@ -108,4 +116,8 @@ class Supplies:
 
     def progress(self) -> Progress:
         stage = "decoding" if isinstance(next(iter(self.jobs)), DecodeJob) else "shared views"
-        return Progress(stage, self._done, self._done + len(self.jobs))
+        left = None
+        if self._work_done and stage != "decoding":
+            pace = (time.monotonic() - self._began) / self._work_done
+            left = pace * sum(map(_work, self.jobs))
+        return Progress(stage, self._done, self._done + len(self.jobs), seconds_left=left)

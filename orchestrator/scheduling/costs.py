@@ -60,14 +60,8 @@ class Costs:
         """Arithmetic operations, leaving out what shared views do."""
         return self._of_shape(configuration, fold)[1]
 
-    def _images(self, phase: Phase, fold: int) -> int:
-        return len(self.folds.training_rows(fold, early_stopping=phase.spares_stopping_patients)[0])
-
     def _epochs(self, configuration: Configuration, fold: int) -> range:
-        *before, own = (
-            SCHEDULES[phase.schedule].epochs(phase.run(self._images(phase, fold)))
-            for phase in configuration.phases
-        )
+        *before, own = (self.folds.epochs(phase, fold) for phase in configuration.phases)
         return range(0) if configuration.is_fresh_fusion else range(sum(before), sum(before) + own)
 
     def head_parameters(self, phase: Phase) -> int:
@@ -101,4 +95,4 @@ class Costs:
         head = self.head_parameters(phase)
         step = STEP_OPERATIONS + 100 * head
         image = passes.get(phase.trainable, 1.5) * backbone + 6 * head + step / phase.batch_size
-        return self._images(phase, fold) * image
+        return self.folds.run(phase, fold).images * image

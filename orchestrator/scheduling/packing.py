@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -29,6 +29,8 @@ class Stack:
     epochs: range
     views: list[View] = field(default_factory=list)  # one for each branch, if they are shared
     starts: list[list[str]] = field(default_factory=list)  # each fit's parents' weight files
+    pause: int | None = None  # after so many epochs, a lone fit is scored and waits
+    room: float = math.inf  # the most bytes that its state may take, to wait on the disk
 
     @property
     def configuration(self) -> Configuration:
@@ -87,11 +89,17 @@ def _cut(fits: list[Fit], width: int) -> list[list[Fit]]:
     return [fits[start : start + width] for start in range(0, len(fits), width)]
 
 
-def make_stacks(fits: Sequence[Fit], costs: Costs, setbacks: Mapping[FitKey, int]) -> list[Stack]:
+def make_stacks(
+    fits: Sequence[Fit],
+    costs: Costs,
+    setbacks: Mapping[FitKey, int],
+    alone: Collection[FitKey] = (),
+) -> list[Stack]:
+    """A fit that pauses trains `alone`, so that it finds its checkpoint whoever else goes on."""
     alike: dict[tuple[int, int, str], list[Fit]] = defaultdict(list)
     stacks = []
     for fit in fits:
-        if fit.configuration.backbone_is_pristine:
+        if fit.configuration.backbone_is_pristine and fit.key not in alone:
             alike[setbacks.get(fit.key, 0), fit.fold, fit.configuration.shape].append(fit)
         else:
             stacks.append(Stack([fit], costs.epochs(*fit)))

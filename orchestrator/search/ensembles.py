@@ -1,5 +1,6 @@
 """Chooses, fold by fold, the few configurations that do best when averaged."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,28 @@ import numpy as np
 from orchestrator.stats.metrics import Fold, Scores
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.standings import merit
+from orchestrator.sweep.configuration import Configuration
 from orchestrator.text import short_hash
 
 FEWEST_MEMBERS, MOST_MEMBERS = 2, 5
+
+
+def _kind(configuration: Configuration) -> tuple[str, bool]:
+    return configuration.last.backbone, configuration.last.trainable == "head"
+
+
+def needed_for_variety(best_first: Sequence[Configuration]) -> set[str]:
+    """An ensemble gains most from models that differ in kind, even from weaker ones."""
+    best = {_kind(one): one.id for one in reversed(best_first)}
+    return {*best.values(), *(one.id for one in best_first[:FEWEST_MEMBERS])}
+
+
+def unopposed(alive: Sequence[Configuration], *, ensemble: bool) -> list[Configuration]:
+    """Those that no round can drop."""
+    if len(alive) <= (FEWEST_MEMBERS if ensemble else 1):
+        return list(alive)
+    kinds = Counter(map(_kind, alive) if ensemble else ())
+    return [one for one in alive if kinds[_kind(one)] == 1]
 
 
 def complementary(folds: Sequence[Fold], metric: str) -> list[int]:

@@ -1,10 +1,14 @@
 """Which fits come next: plain logic over what the study holds. It writes nothing."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from orchestrator.search.racing import can_tell, hinges_on, judge, unopposed
+from orchestrator.search.ensembles import unopposed
+from orchestrator.search.halving import Halving
+from orchestrator.search.racing import can_tell, hinges_on, judge
+from orchestrator.search.rungs import FEWEST_SURVIVORS, Rung
 from orchestrator.study.ledger import FitKey, Ledger
 from orchestrator.study.runs import out_of_time
 from orchestrator.study.standings import merit
@@ -33,7 +37,10 @@ class Proposed:
 
 
 @dataclass(frozen=True)
-class Raced:
+class Judged:
+    """A round of a race, or a rung of halving."""
+
+    journal: str
     record: dict[str, Any]
 
 
@@ -48,7 +55,7 @@ class ParentFailed:
     parent: Fit
 
 
-Decision = Proposed | Raced | ParentDiverged | ParentFailed
+Decision = Proposed | Judged | ParentDiverged | ParentFailed
 
 
 class Plan(NamedTuple):
@@ -56,6 +63,10 @@ class Plan(NamedTuple):
 
     fits: Sequence[Fit] = ()  # all that they need exists
     decisions: Sequence[Decision] = ()
+
+
+def _costly(configurations: Iterable[Configuration]) -> list[Configuration]:
+    return [one for one in configurations if not one.is_cheap]
 
 
 class Planner:
@@ -69,6 +80,7 @@ class Planner:
         """With `retrain`, it plans only what gives those configurations their weights again."""
         self.ledger, self.sweep, self.given_up, self.retrain = ledger, sweep, given_up, retrain
         self.racing = sweep.search.race and not retrain
+        self.halving = Halving(ledger) if sweep.search.halving and not retrain else None
         if retrain or sweep.search.method == "grid":
             self.contenders = list(retrain or sweep.space.grid)
         else:
@@ -80,6 +92,8 @@ class Planner:
         if unstored := [one for one in self.contenders if one.id not in self.ledger.settings]:
             return Plan(decisions=[Proposed(unstored)])
         folds, alive = self.ledger.folds, self._alive()
+        if self.halving and (plan := self._halve(self.halving, alive)):
+            return plan
         # Those that cannot lose wait for no round of a race.
         safe = unopposed(alive, ensemble=self.sweep.search.ensemble) if self.racing else []
         rounds = [n for n in range(1, folds.count) if self.racing and can_tell(folds, n)]
@@ -105,6 +119,16 @@ class Planner:
     def unfinished(self) -> list[Fit]:
         return self._unfinished(self._alive(), self.ledger.folds.count)
 
+    def pauses(self) -> dict[FitKey, int]:
+        """The fits that must pause, each after so many epochs."""
+        found = self.halving.pauses(_costly(self._alive())) if self.halving else {}
+        return {(name, 0): epochs for name, epochs in found.items()}
+
+    def expected(self) -> dict[FitKey, float]:
+        """Where halving may stop a fit, the share of it that is likely to be trained."""
+        alive = [one for one in _costly(self._alive()) if self.ledger.state(one.id) != "complete"]
+        return self.halving.expected(alive) if self.halving else {}
+
     def with_ancestors(self, fits: Iterable[Fit]) -> list[Fit]:
         """The fits, and the earlier phases that must be trained for them."""
         every: dict[FitKey, Fit] = {}
@@ -120,10 +144,9 @@ class Planner:
         return self.ledger.with_weights(*fit.key) is not None
 
     def _alive(self) -> list[Configuration]:
-        if not self.racing:
+        if self.retrain:
             return self.contenders
-        out = ("dropped", "diverged")
-        return [one for one in self.contenders if self.ledger.state(one.id) not in out]
+        return [one for one in self.contenders if not self.ledger.is_out(one.id, self.sweep.search)]
 
     def _unfinished(self, configurations: Iterable[Configuration], folds: int) -> list[Fit]:
         """Configuration by configuration, so that complete ones arrive early."""
@@ -151,6 +174,31 @@ class Planner:
                 decisions[step.fit.key] = step
         return Plan(list(fits.values()), list(decisions.values()))
 
+    def _short_of(self, halving: Halving, rung: Rung, one: Configuration) -> list[Fit]:
+        """What it must train before the rung can judge it."""
+        if not (stop := halving.stop(one, rung)):
+            has_no_pause = one.is_fresh_fusion and rung.divisor > 1
+            return [] if has_no_pause else self._unfinished([one], rung.folds)
+        if self._diverged(fit := Fit(stop.phase, 0)):
+            return self._unfinished([one], 1)  # to share that fate
+        return [fit] if halving.is_before(stop) and fit.key not in self.given_up else []
+
+    def _halve(self, halving: Halving, alive: Sequence[Configuration]) -> Plan | None:
+        """No rival runs ahead, since one that diverged early would change the others' chances."""
+        costly, ensemble = _costly(alive), self.sweep.search.ensemble
+        cheap = [one for one in alive if one.is_cheap]
+        for rung in halving.rungs(_costly(self.contenders)):
+            arrived = halving.judged(rung).union(one.id for one in costly)
+            rivals = [one for one in self.contenders if one.id in arrived]
+            if len(rivals) <= FEWEST_SURVIVORS or unopposed(rivals, ensemble=ensemble) == rivals:
+                continue
+            if waiting := [fit for one in costly for fit in self._short_of(halving, rung, one)]:
+                folds = 1 if self.racing else self.ledger.folds.count
+                return self._towards([*waiting, *self._unfinished(cheap, folds)])
+            if record := halving.judge(rung, rivals, ensemble=ensemble):
+                return Plan(decisions=[Judged("halvings", record)])
+        return None
+
     def _race(
         self, alive: Sequence[Configuration], safe: Sequence[Configuration], count: int
     ) -> Plan | None:
@@ -165,8 +213,8 @@ class Planner:
         deciding = hinges_on(ledger, rivals, count) if safe else []
         if self._unfinished((one for one in safe if one.id in deciding), ledger.folds.count):
             return self._towards(self._unfinished(safe, ledger.folds.count))
-        ensemble = self.sweep.search.ensemble
-        return Plan(decisions=[Raced(judge(ledger, rivals, new, count, ensemble=ensemble))])
+        record = judge(ledger, rivals, new, count, ensemble=self.sweep.search.ensemble)
+        return Plan(decisions=[Judged("races", record)])
 
     def _room(self) -> int:
         """How many configurations the next batch of proposals may hold."""
@@ -192,4 +240,9 @@ class Planner:
             (merits[name] for name in ledger.standings.ranked() if name in merits), default=0.0
         )
         merits |= {n: min(m, floor) for n, m in merits.items() if ledger.state(n) != "complete"}
+        if self.halving:  # those that it stopped rank last, by how far they came and then by score
+            stopped = [n for n in ledger.drops_by["halving"] if ledger.state(n) == "dropped"]
+            lowest = min(filter(math.isfinite, merits.values()), default=0.0)
+            best_first = sorted(stopped, key=self.halving.standing, reverse=True)
+            merits |= {name: lowest - behind for behind, name in enumerate(best_first, 1)}
         return Proposer(self.sweep.space, search).propose(self.contenders, merits, room)

@@ -1,6 +1,5 @@
 """Drops configurations that the leader clearly beats on the first folds."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from orchestrator.data.folds import Folds
-from orchestrator.search.ensembles import FEWEST_MEMBERS
+from orchestrator.search.ensembles import FEWEST_MEMBERS, needed_for_variety
 from orchestrator.stats.estimates import Estimates
 from orchestrator.stats.intervals import reach
 from orchestrator.stats.names import METRICS
@@ -43,24 +42,6 @@ def beaten(
     return leader, {int(i): float(shares[i]) for i in np.flatnonzero(shares >= needed)}
 
 
-def _kind(configuration: Configuration) -> tuple[str, bool]:
-    return configuration.last.backbone, configuration.last.trainable == "head"
-
-
-def _varied(ledger: Ledger, best_first: list[str]) -> set[str]:
-    """An ensemble gains most from models that differ in kind, even from weaker ones."""
-    best = {_kind(Configuration(ledger.settings[name])): name for name in reversed(best_first)}
-    return {*best.values(), *best_first[:FEWEST_MEMBERS]}
-
-
-def unopposed(alive: Sequence[Configuration], *, ensemble: bool) -> list[Configuration]:
-    """Those that no round can drop."""
-    if len(alive) <= (FEWEST_MEMBERS if ensemble else 1):
-        return list(alive)
-    kinds = Counter(map(_kind, alive) if ensemble else ())
-    return [one for one in alive if kinds[_kind(one)] == 1]
-
-
 def hinges_on(ledger: Ledger, rivals: Sequence[str], count: int) -> list[str]:
     """The rivals without which a round would decide otherwise: the best, who are spared."""
     scores = ledger.standings.scores(rivals, range(count)).overall(ledger.metric)[:, 0]
@@ -82,9 +63,8 @@ def judge(
     scores, samples = point.overall(metric)[:, 0], METRICS[metric].sign * resampled.overall(metric)
     merits = np.array([merit(score, metric) for score in scores])
     leader, shares = beaten(merits, samples, found.patients(metric))
-    spared = (
-        _varied(ledger, [rivals[i] for i in np.argsort(-merits, kind="stable")]) if ensemble else ()
-    )
+    best_first = (ledger.settings[rivals[i]] for i in np.argsort(-merits, kind="stable"))
+    spared = needed_for_variety(list(map(Configuration, best_first))) if ensemble else ()
     evidence = {"folds": count, "leader": rivals[leader], "leader_score": float(scores[leader])}
     dropped = {
         rivals[i]: evidence | {"score": float(scores[i]), "share": share}

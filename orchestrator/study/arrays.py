@@ -56,10 +56,12 @@ def tensor_checksum(tensors: Mapping[str, np.ndarray]) -> str:
     return checksum(tensors[name] for name in sorted(tensors))
 
 
-def write_tensors(file: Location, tensors: Mapping[str, np.ndarray], **notes: str) -> None:
+def write_tensors(
+    file: Location, tensors: Mapping[str, np.ndarray], *, durable: bool = True, **notes: str
+) -> None:
     contiguous = {name: np.require(array, requirements="C") for name, array in tensors.items()}
     value = tensor_checksum(contiguous)
-    with file.writing() as draft:
+    with file.writing(durable=durable) as draft:
         try:
             safetensors.numpy.save_file(contiguous, draft, {"checksum": value, **notes})
         except safetensors.SafetensorError as error:  # it hides the system's error in its text

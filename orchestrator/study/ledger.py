@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
 from orchestrator.errors import InputError, bullets
 from orchestrator.storage import Location
 from orchestrator.study.results import Result, averaged, from_parquet, stored_tie
 from orchestrator.study.standings import Standings
-from orchestrator.study.store import Store
+from orchestrator.study.store import SCORED, Store
 from orchestrator.study.ties import could_have_scored
 from orchestrator.sweep.configuration import Configuration, id_of, lineage, with_later_keys
+from orchestrator.sweep.schema import Search
 
 STATES = ("complete", "dropped", "pending", "failed", "diverged")
-JOURNALS = ("configurations", "races", "failures", "ensembles", "results")
+JOURNALS = ("configurations", "races", "halvings", "failures", "ensembles", *SCORED)
 
 FitKey = tuple[str, int]
 
@@ -27,7 +29,10 @@ class Ledger:
         self.ensembles: dict[str, list[list[str]]] = {}  # the members for each fold
         self.methods: set[str] = set()
         self.rounds: list[dict[str, Any]] = []
+        self.halvings: list[dict[str, Any]] = []
+        self.drops_by: dict[str, dict[str, dict[str, Any]]] = {}  # rule, then configuration
         self.drops: dict[str, dict[str, Any]] = {}
+        self.pauses: dict[FitKey, dict[int, Result]] = {}  # by the epochs trained
         self.failures: dict[FitKey, dict[str, Any]] = {}
         self._trained: dict[FitKey, list[Result]] = defaultdict(list)
         self._lineages: dict[str, list[list[str]]] = {}
@@ -40,23 +45,33 @@ class Ledger:
         for batch in self._journals["configurations"].unread_json():
             self.settings |= {name: with_later_keys(one) for name, one in batch["settings"].items()}
             self.methods.add(batch["method"])
-        for decision in self._journals["races"].unread_json():
-            if decision["metric"] == self.metric:
-                self.rounds.append(decision)
+        for journal, records in (("races", self.rounds), ("halvings", self.halvings)):
+            unread = self._journals[journal].unread_json()
+            records.extend(record for record in unread if record["metric"] == self.metric)
         for failure in self._journals["failures"].unread_json():
             self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
         self.read_results()
         for ensemble in self._journals["ensembles"].unread_json():
             self.ensembles[ensemble["id"]] = ensemble["members"]
         self._average()
-        # Losing to a configuration that went on to diverge is no reason to stay out.
-        self.drops = {
-            name: drop
-            for decision in self.rounds
-            for name, drop in decision["dropped"].items()
-            if not any(result.diverged for result in self.results(drop["leader"]))
-        }
+        self._find_drops()
         self.weight_files = self.store.weights.files()
+
+    def _find_drops(self) -> None:
+        """Losing to a configuration that went on to diverge is no reason to stay out."""
+        diverged = {result.config_id for result in self.all_trainings() if result.diverged}
+        raced = {
+            name: drop
+            for record in self.rounds
+            for name, drop in record["dropped"].items()
+            if drop["leader"] not in diverged
+        }
+        halved: dict[str, dict[str, Any]] = {}
+        for record in self.halvings:
+            sound = [0, *accumulate(name not in diverged for name in record["ranking"])]
+            drops = record["dropped"].items()
+            halved |= {name: drop for name, drop in drops if sound[drop["ahead"]] >= drop["quota"]}
+        self.drops_by, self.drops = {"halving": halved, "race": raced}, halved | raced
 
     def _average(self) -> None:
         """An ensemble's results follow from its members', and so are not stored."""
@@ -97,23 +112,30 @@ class Ledger:
         )
         return results if tie or all(fitting) else None
 
-    def read_results(self, names: list[str] | None = None) -> list[Result]:
-        journal, new, foreign = self._journals["results"], list[Result](), list[str]()
-        for content in journal.unread(names):
-            if (results := self._own_results(content)) is None:
-                foreign.append(journal.file(content).uri)
-            new += results or []
+    def read_results(self, path: str | None = None) -> None:
+        """The file at this path in the study, or all that are new."""
+        foreign = list[str]()
+        kind, _, name = (path or "").partition("/")
+        for journal in [kind] if path else SCORED:
+            for content in self._journals[journal].unread([name] if path else None):
+                if (results := self._own_results(content)) is None:
+                    foreign.append(self._journals[journal].file(content).uri)
+                for result in results or ():
+                    self._add(result, is_pause=journal == "pauses")
         if foreign:
             raise InputError(
                 f"These results scored other images or folds than {self.store.root} now has. "
                 "Restore the dataset.json and images.parquet that they were made with, or move "
                 f"them out of the study to have them trained again.{bullets(foreign)}"
             )
-        for result in new:
-            trained = self._trained[result.config_id, result.fold]
-            trained.append(result)
-            trained.sort(key=lambda one: one.finished)
-        return new
+
+    def _add(self, result: Result, *, is_pause: bool) -> None:
+        key = result.config_id, result.fold
+        if is_pause:
+            self.pauses.setdefault(key, {})[len(result.history)] = result
+        else:
+            self._trained[key].append(result)
+            self._trained[key].sort(key=lambda one: one.finished)
 
     def take_damaged(self) -> list[Location]:
         files = [file for journal in self._journals.values() for file in journal.damaged]
@@ -130,7 +152,7 @@ class Ledger:
             self.record("configurations", {"method": method, "settings": new})
 
     def commit(self, results: Sequence[Result]) -> None:
-        self.read_results([self.store.add_results(results)])
+        self.read_results(self.store.add_results(results))
 
     def trainings(self, config_id: str, fold: int) -> list[Result]:
         """More than one where a fit was trained again for its weights."""
@@ -139,6 +161,20 @@ class Ledger:
     def result(self, config_id: str, fold: int) -> Result | None:
         """The first result stands, so that the ranking never shifts."""
         return next(iter(self.trainings(config_id, fold)), None)
+
+    def epochs_paused(self, config_id: str, fold: int) -> int:
+        return max(self.pauses.get((config_id, fold), [0]))
+
+    def after_epochs(self, config_id: str, fold: int, epochs: int) -> Result | None:
+        """The fit as it paused there, or its result if it had ended by then."""
+        ended = self.result(config_id, fold)
+        paused = self.pauses.get((config_id, fold), {}).get(epochs)
+        return paused or (ended if ended and len(ended.history) <= epochs else None)
+
+    def latest(self, config_id: str, fold: int) -> Result | None:
+        return self.result(config_id, fold) or self.after_epochs(
+            config_id, fold, self.epochs_paused(config_id, fold)
+        )
 
     def with_weights(self, config_id: str, fold: int) -> Result | None:
         trainings = self.trainings(config_id, fold)
@@ -150,6 +186,12 @@ class Ledger:
 
     def all_trainings(self) -> Iterable[Result]:
         return (result for results in self._trained.values() for result in results)
+
+    def is_out(self, config_id: str, search: Search) -> bool:
+        """Without a rule that drops, even a configuration that has diverged trains every fold."""
+        state = self.state(config_id) if search.rules else None
+        by_a_rule = (config_id in self.drops_by[rule] for rule in search.rules)
+        return state == "diverged" or (state == "dropped" and any(by_a_rule))
 
     def state(self, config_id: str) -> str:
         results = self.results(config_id)

@@ -1,4 +1,4 @@
-"""The result of one fit, and its form in Parquet."""
+"""The result of one fit, at its end or at a pause, and its form in Parquet."""
 
 import json
 import time
@@ -30,6 +30,15 @@ class Result:
     measured: dict[str, float] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     finished: float = field(default_factory=time.time)
+
+    @property
+    def checkpoint(self) -> str | None:
+        """A file in checkpoints/ that training can go on from, which may have been pruned since."""
+        return self.provenance.get("checkpoint")
+
+    @property
+    def course(self) -> str | None:
+        return self.provenance.get("course")
 
 
 def averaged(config_id: str, members: Sequence[Result]) -> Result:

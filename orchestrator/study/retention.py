@@ -24,6 +24,12 @@ def _files(ledger: Ledger, config_ids: Iterable[str]) -> set[str]:
     return {result.weights for result in found if result and result.weights}
 
 
+def _behind(ledger: Ledger, rows: Iterable[str]) -> Iterator[str]:
+    """Their members, and the earlier phases of those."""
+    lineages = (ledger.lineage(name) for row in rows for name in ledger.members(row))
+    return (name for lineage in lineages for ids in lineage for name in ids)
+
+
 def _starting_points(ledger: Ledger, config_id: str) -> Iterator[str | None]:
     """For each missing fit, the weights of the latest phase that has been trained."""
     *earlier, _ = ledger.lineage(config_id)
@@ -47,12 +53,9 @@ def prune(
         *list(ledger.standings.ranked())[:keep],
         *ledger.standings.finalists(sweep.report.configurations),
     }
-    lineages = (ledger.lineage(name) for row in best for name in ledger.members(row))
-    spare -= _files(ledger, (name for lineage in lineages for ids in lineage for name in ids))
-    # Outside a race, even a configuration that has diverged goes on with its other folds.
-    unfinished = ("pending", "failed", *(() if sweep.search.race else ("dropped", "diverged")))
+    spare -= _files(ledger, _behind(ledger, best))
     for name in ledger.settings:
-        if ledger.state(name) in unfinished:
+        if not ledger.is_out(name, sweep.search):
             spare.difference_update(_starting_points(ledger, name))
     # Any unfinished configuration may yet win, so the best of them stay while there is room.
     held = sum(entry.size for entry in ledger.weight_files.values())
@@ -61,7 +64,7 @@ def prune(
     if sweep.search.ensemble and not at_end:  # and any complete one may join the ensemble
         hopeful += ledger.standings.ranked()
     for place, name in enumerate(hopeful):
-        files = _files(ledger, [name])
+        files = _files(ledger, _behind(ledger, [name]))
         room -= sum(ledger.weight_files[file].size for file in files)
         if place < keep or room >= 0:
             spare -= files

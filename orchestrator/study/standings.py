@@ -70,6 +70,15 @@ class Standings:
             self._scores |= {(n, folds): float(v) for n, v in zip(names, values, strict=True)}
         return {config_id: self._scores.get(key, math.nan) for config_id, key in keys.items()}
 
+    def merit_of(self, pause: Result) -> float:
+        if pause.diverged:
+            return -math.inf
+        ledger, key = self.ledger, (f"{pause.config_id}@{len(pause.history)}", (pause.fold,))
+        if key not in self._scores:
+            fold = Fold(ledger.folds.labels[ledger.folds.rows(pause.fold)], pause.validation[None])
+            self._scores[key] = Scores([fold]).overall(ledger.metric).item()
+        return merit(self._scores[key], ledger.metric)
+
     def ranked(self, state: str = "complete") -> dict[str, float]:
         """The configurations in one state that have a score, best first."""
         scores = self.score(name for name in self.ledger.names if self.ledger.state(name) == state)

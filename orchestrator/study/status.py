@@ -33,13 +33,13 @@ def describe_row(ledger: Ledger, name: str, axes: list[str]) -> str:
     return describe(columns(ledger.settings[name]), axes) if name in ledger.settings else "ensemble"
 
 
-def count_fits(ledger: Ledger, *, racing: bool) -> dict[str, int]:
+def count_fits(ledger: Ledger, search: Search) -> dict[str, int]:
     counts = dict.fromkeys(STATES, 0)
     for name in ledger.settings:
         for fold in range(ledger.folds.count):
             if result := ledger.result(name, fold):
                 counts["diverged" if result.diverged else "complete"] += 1
-            elif name in ledger.drops or (racing and ledger.state(name) == "diverged"):
+            elif name in ledger.drops or ledger.is_out(name, search):
                 counts["dropped"] += 1
             else:
                 counts["failed" if (name, fold) in ledger.failures else "pending"] += 1
@@ -64,7 +64,7 @@ def read_status(store: Store) -> Status:
         cache_bytes=cache,
         seconds_left=runs[-1]["seconds_left"] if runs else None,
         configurations={state: states[state] for state in STATES},
-        fits=count_fits(ledger, racing=search.race),
+        fits=count_fits(ledger, search),
         leader=leader,
         leader_settings=leader and describe_row(ledger, leader, axes(ledger)),
         score=score,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from orchestrator.data.dataset import Dataset
 
 FORMAT = 1
+SCORED = ("results", "pauses")  # the journals that hold predictions
 _INFO_KEYS = ("classes", "focus", "channels", "validation", "images", "key", "audit")
 
 
@@ -117,15 +118,15 @@ class Store:
         return (self._mark() or {}).get("tie")
 
     def journal(self, name: str) -> Journal:
-        return Journal(self.root / name, "parquet" if name == "results" else "json")
+        return Journal(self.root / name, "parquet" if name in SCORED else "json")
 
     @property
     def has_results(self) -> bool:
         return any(name.endswith(".parquet") for name in (self.root / "results").files())
 
-    def add_results(self, results: Sequence[Result]) -> str:
-        """Commits them, tied to this data set. Returns the name of their file."""
-        return self.journal("results").add(to_parquet(results, self.tie))
+    def add_results(self, results: Sequence[Result], journal: str = "results") -> str:
+        """Commits them, tied to this data set. Returns their file's path in the study."""
+        return f"{journal}/{self.journal(journal).add(to_parquet(results, self.tie))}"
 
     def write_sweep(self, sweep: Sweep) -> None:
         record = {"sweep": sweep.written, "base": sweep.base, "study": self.root.uri}

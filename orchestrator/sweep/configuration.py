@@ -1,5 +1,6 @@
 """One value for every training setting, and what it builds on."""
 
+import itertools
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Annotated, Any, Self
@@ -21,6 +22,7 @@ _Change = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
 FIXED_ACROSS_PHASES = ("backbone", "head", "pretrained")
 # Members of a stack may differ in these, and in nothing else.
 OWN_SETTINGS = ("optimizer", "momentum", "weight_decay", "lr", "c", "early_stopping")
+USUAL_FEATURES, USUAL_POSITIONS, MOST_CHEAP_WEIGHTS = 2048, 49, 2_500_000
 # Every id hashes these, so never add to them. Any other key counts only off its default.
 _FIRST_KEYS = {
     "": "backbone optimizer lr batch_size c loss head trainable image_size normalize augmentation "
@@ -215,6 +217,23 @@ class Configuration:
     @cached_property
     def backbone_is_pristine(self) -> bool:
         return all(phase.trainable == "head" for phase in self.phases)
+
+    @cached_property
+    def is_cheap(self) -> bool:
+        """Small heads on a frozen backbone, of which a stack trains many for the price of one."""
+        head = self.last.head
+        widths = [USUAL_FEATURES * (USUAL_POSITIONS if head.pool == "flatten" else 1), *head.hidden]
+        weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+        return self.backbone_is_pristine and weights <= MOST_CHEAP_WEIGHTS
+
+    @cached_property
+    def course(self) -> str:
+        """Equal for configurations of which the shorter is the start of the longer."""
+        if self.is_cheap or not SCHEDULES[self.last.schedule].is_open_ended:
+            return self.id
+        settings, then = self.settings, self.settings["then"]
+        open_end = {"then": [*then[:-1], then[-1] | {"epochs": 0}]} if then else {"epochs": 0}
+        return id_of(settings | open_end)
 
     @cached_property
     def parents(self) -> list["Configuration"]:

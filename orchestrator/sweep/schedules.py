@@ -25,6 +25,7 @@ class Run(NamedTuple):
 class Schedule(NamedTuple):
     factor: Callable[[int, Run], float]
     steps: Callable[[Run], int] = lambda run: run.epochs * run.steps_per_epoch
+    is_open_ended: bool = False  # a longer run starts as a shorter one does
 
     def epochs(self, run: Run) -> int:
         return math.ceil(self.steps(run) / run.steps_per_epoch)
@@ -54,8 +55,8 @@ def _bit_steps(step: int, run: Run) -> float:
 
 
 SCHEDULES = {
-    "constant": Schedule(lambda step, run: 1.0),
+    "constant": Schedule(lambda step, run: 1.0, is_open_ended=True),
     "cosine": Schedule(_cosine),
-    "bit_epochs": Schedule(_bit_epochs),
+    "bit_epochs": Schedule(_bit_epochs, is_open_ended=True),
     "bit_steps": Schedule(_bit_steps, lambda run: _bit_milestones(run)[-1]),
 }

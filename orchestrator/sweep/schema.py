@@ -87,11 +87,17 @@ class Search(Section):
     method: Annotated[str, one_of(("grid", "random", "tpe"))] = "grid"
     metric: Annotated[str, one_of(METRICS)] = "auc"
     race: bool = False
+    halving: bool = False
     ensemble: bool = False
     trials: Trials | None = None
     minutes: Positive | None = None
     batch: Trials | None = None
     seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
+
+    @property
+    def rules(self) -> list[str]:
+        """Those that drop configurations."""
+        return [rule for rule in ("halving", "race") if getattr(self, rule)]
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:

@@ -1,5 +1,6 @@
 """Trains several fits side by side on one device. One thread gives each lane a step in turn."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -25,11 +26,15 @@ class Raised(NamedTuple):
 
 
 def side_by_side(
-    device: Device, fits: Sequence[Callable[[Lane], Steps[Done]]], most_lanes: int
-) -> Iterator[Finished[Done] | Raised]:
+    device: Device,
+    fits: Sequence[Callable[[Lane], Steps[Done]]],
+    most_lanes: int,
+    alarm: float = math.inf,
+) -> Iterator[Finished[Done] | Raised | None]:
     """The first fit runs alone until it shows how much memory a lane takes.
 
-    No further fit starts once memory has run out, and all end if the device fails.
+    No further fit starts once memory has run out, and all end if the device fails. It yields
+    None at the first step after the monotonic time `alarm`.
     """
     waiting, free = deque(enumerate(fits)), list[Lane]()
     busy: deque[tuple[int, Lane, Steps[Done]]] = deque()
@@ -58,6 +63,9 @@ def side_by_side(
             yield Raised([number], error, held)
         else:
             busy.append(turn)
+            if time.monotonic() > alarm:
+                alarm = math.inf
+                yield None
             if pause is Pause.SETTLED:
                 lanes = lanes or min(most_lanes, device.lanes_with_room())
             idle_turns = idle_turns + 1 if pause is Pause.WAITING else 0

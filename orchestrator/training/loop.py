@@ -6,7 +6,7 @@ It is a generator, which pauses wherever another fit on the same device may go o
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +18,7 @@ from orchestrator.models.hardware import resolve_precision
 from orchestrator.stats.metrics import Fold, Scores
 from orchestrator.sweep.configuration import Phase
 from orchestrator.sweep.schedules import SCHEDULES
-from orchestrator.training import draws
+from orchestrator.training import CURVE_EPOCHS, draws
 from orchestrator.training.devices import Lane, Pause, Step, Steps
 from orchestrator.training.feeds import Batch, Feed
 from orchestrator.training.losses import StackLoss
@@ -28,8 +28,6 @@ from orchestrator.training.stopping import EarlyStopping
 from orchestrator.training.team import ALONE, Team
 
 CHECKPOINT_SECONDS = 60.0
-# Where scoring runs the backbone, learning curves get a point this often, and one at the end.
-CURVE_EPOCHS = 5
 # Each batch that waits for a GPU holds a pinned buffer.
 MOST_STEPS_AHEAD = 64
 
@@ -86,6 +84,8 @@ class Training:
         self.history = torch.full((self.epochs, len(phases), 3), torch.nan)
         self.clock = torch.zeros(2, dtype=torch.float64)  # epochs done, and seconds spent
         self._total_loss = torch.zeros(model.members, device=model.device)  # in this epoch
+        self.steps_taken = 0  # by this process
+        self._has_diverged = False
         self._dropped = model.dropped
         self._usual_size = self.run.batch_size if self.run.steps_per_epoch > 1 else self.run.images
 
@@ -128,6 +128,7 @@ class Training:
         self._total_loss.zero_()
         self.model.train()
         for i, batch in enumerate(self._batches(index, batches)):
+            self.steps_taken += 1
             self.optimizer.set_rate(self.schedule.factor(first_step + i, self.run))
             if len(batches[i]) == self._usual_size:
                 yield step(*batch)
@@ -149,8 +150,8 @@ class Training:
         scores = Scores([Fold(self.split.labels[self.split.validation], probabilities)])
         self.history[index, :, 1:] = torch.tensor(np.hstack([scores.log_loss(), scores.accuracy()]))
 
-    def _review(self, index: int, losses: torch.Tensor) -> bool:
-        """Ends an epoch. Returns whether any member has reason to go on."""
+    def _review(self, index: int, losses: torch.Tensor) -> None:
+        """Ends an epoch."""
         self.history[index, :, 0] = losses
         plotted_later = index + 1 == self.epochs and not self.stopping
         if not plotted_later and (self.feed.is_cheap or (index + 1) % CURVE_EPOCHS == 0):
@@ -162,41 +163,65 @@ class Training:
             inner = self.loss(logits_of(self.model, self.feed, self.split.inner, self.team), labels)
             self.stopping.update(inner.cpu())
             going &= ~self.stopping.stopped
-        return bool(going.any())
+        self._has_diverged = not going.any()
 
-    def finish(self, lane: Lane, kind: str, checkpoint: Callable[[State], object]) -> Steps[None]:
-        """Fits of one `kind` take the same steps, and so can all be replayed or cannot."""
-        function, saved = partial(self._step, self._usual_size), time.monotonic()
+    @property
+    def epochs_done(self) -> int:
+        return int(self.clock[0])
+
+    @property
+    def is_over(self) -> bool:
+        stopped = self.stopping is not None and bool(self.stopping.stopped.all())
+        return stopped or self._has_diverged or self.epochs_done >= self.epochs
+
+    def _stepping(self, lane: Lane, kind: str) -> AbstractContextManager[Step]:
+        function = partial(self._step, self._usual_size)
         alone = self.team.size == 1  # a team's step waits for its other workers
-        with closing(lane.step(function, self, kind) if alone else Step(function)) as step:
-            for index in range(int(self.clock[0]), self.epochs):
+        return closing(lane.step(function, self, kind) if alone else Step(function))
+
+    def rehearse(self, lane: Lane, kind: str) -> Steps[None]:
+        """Takes the first epoch's steps over and over, to be timed."""
+        with self._stepping(lane, kind) as step:
+            while True:
+                yield from self._epoch(0, step, lane)
+
+    def advance(
+        self, lane: Lane, kind: str, checkpoint: Callable[[State], object], pause: int | None = None
+    ) -> Steps[None]:
+        """Trains to the end, or until it has done `pause` epochs.
+
+        Fits of one `kind` take the same steps, and so can all be replayed or cannot.
+        """
+        with self._stepping(lane, kind) as step:
+            due, saved = False, time.monotonic()
+            while not self.is_over and (index := self.epochs_done) != pause:
+                if due and self.team.rank == 0:
+                    yield from lane.aside(partial(checkpoint, self.state()))
+                    saved = time.monotonic()
                 start, spent = time.monotonic(), lane.clock()
-                going = self._review(index, (yield from self._epoch(index, step, lane)))
+                self._review(index, (yield from self._epoch(index, step, lane)))
                 self.clock += torch.tensor([1, lane.clock() - spent])
                 if step.seconds:
                     self.clock[1] = step.seconds * self.run.steps_per_epoch * (index + 1)
-                if not going:
-                    break
                 # Saving now if the next epoch would pass the limit keeps any loss within it.
                 now = time.monotonic()
                 due = (now - saved) + (now - start) >= CHECKPOINT_SECONDS
-                if due and index + 1 < self.epochs and self.team.rank == 0:
-                    yield from lane.aside(partial(checkpoint, self.state()))
-                    saved = time.monotonic()
+
+    def conclude(self) -> None:
+        """Once it is over. It cannot go on after this."""
         if self.stopping:
             self.stopping.restore_best()
 
     def close_curves(self, probabilities: np.ndarray) -> np.ndarray:
-        """[members, epochs, 3], given the final held-out predictions."""
-        done = int(self.clock[0])
-        if done and not self.stopping:
+        """[members, epochs, 3], given the held-out predictions at its end or its pause."""
+        done = self.epochs_done
+        if done and not (self.stopping and self.is_over):
             self._plot(done - 1, probabilities)
         return self.history[:done].transpose(0, 1).numpy()
 
     def _in_place(self) -> dict[str, torch.Tensor]:
         stopping = self.stopping.tensors() if self.stopping else {}
         return {
-            "history": self.history,
             "clock": self.clock,
             **{f"model/{name}": tensor for name, tensor in self.model.own_tensors().items()},
             **{f"stopping/{name}": tensor for name, tensor in stopping.items()},
@@ -205,12 +230,17 @@ class Training:
     def state(self) -> State:
         """All that going on needs: every draw and rate follows from the epoch."""
         moments = {f"optimizer/{name}": t for name, t in self.optimizer.tensors().items()}
-        tensors = self._in_place() | moments | {"total_loss": self._total_loss}
+        tensors = (
+            self._in_place() | moments | {"total_loss": self._total_loss, "history": self.history}
+        )
         return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
 
     def restore(self, state: State) -> None:
         tensors = {name: torch.from_numpy(array) for name, array in state.items()}
         self._total_loss.copy_(tensors.pop("total_loss", torch.zeros(())))
+        # The state may be that of a fit with other epochs.
+        history = tensors.pop("history")[: self.epochs]
+        self.history[: len(history)] = history
         for name, tensor in self._in_place().items():
             tensor.copy_(tensors.pop(name))
         self.optimizer.load({name.removeprefix("optimizer/"): t for name, t in tensors.items()})

@@ -73,7 +73,7 @@ Ending = Done | Refused | DiskFull | Damaged | Failed | OutOfGpuMemory | Interru
 
 @dataclass(frozen=True)
 class FitsEnded:
-    """Some of a pack's fits. `Done` names the file of their results."""
+    """Some of a pack's fits. `Done` names the file of their results, or of their pause."""
 
     fits: list[tuple[str, int]]
     ending: Ending
@@ -85,8 +85,16 @@ class TrainsEagerly:
     reason: str
 
 
+@dataclass(frozen=True)
+class Underway:
+    """How far a pack has come in these seconds, told early for the sake of the time left."""
+
+    seconds: float
+    shares: dict[tuple[str, int], float]  # of each fit's steps
+
+
 # A job's first ending is its last outcome.
-Outcome = Ending | FitsEnded | TrainsEagerly
+Outcome = Ending | FitsEnded | TrainsEagerly | Underway
 
 
 def ending_of(error: Exception, lanes: int = 1) -> Ending:

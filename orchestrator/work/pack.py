@@ -1,5 +1,6 @@
 """Trains a pack: its stacks side by side, each committed as it ends. This is what a trial does."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,11 +14,13 @@ from orchestrator.work.outcomes import (
     Interrupted,
     Outcome,
     TrainsEagerly,
+    Underway,
     WorkerSpoiled,
     ending_of,
 )
 from orchestrator.work.worker import claim_device
 
+SECONDS_TO_FIND_THE_PACE = 15.0
 # The kinds of fit whose replayed step this worker has compared with an eager one.
 _verified: set[str] = set()
 
@@ -51,8 +54,13 @@ class TrainPack:
         options = {"streams": thrift.streams, "replays": thrift.replays, "verified": _verified}
         device = claim_device(pack.threads, pack.resources["GPU"], **options)
         device.eager, told = dict(pack.eager), set(pack.eager)
-        fits = [run.train for run in stack_runs(store, pack, device)]
-        for end in side_by_side(device, fits, thrift.lanes):
+        runs, start = stack_runs(store, pack, device), time.monotonic()
+        fits = [run.train for run in runs]
+        for end in side_by_side(device, fits, thrift.lanes, start + SECONDS_TO_FIND_THE_PACE):
+            if end is None:
+                shares = {key: run.share_trained() for run in runs for key in run.stack.keys}
+                yield Underway(time.monotonic() - start, shares)
+                continue
             now_eager = device.eager.keys() - told
             yield from (TrainsEagerly(kind, device.eager[kind]) for kind in sorted(now_eager))
             told |= now_eager

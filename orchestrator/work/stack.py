@@ -22,7 +22,6 @@ from orchestrator.study.backbones import Backbones
 from orchestrator.study.cache import Shards, pixel_shards, view_shards
 from orchestrator.study.results import Result
 from orchestrator.study.store import Store
-from orchestrator.text import short_hash
 from orchestrator.training import TRAINING_VERSION, draws
 from orchestrator.training.devices import Device, Lane, Reader, Steps
 from orchestrator.training.feeds import FeatureFeed, Feed, ImageFeed, fixed_features
@@ -30,6 +29,7 @@ from orchestrator.training.loop import Split, Training
 from orchestrator.training.scoring import compute_view, predict, standardise
 from orchestrator.training.team import ALONE, Team
 from orchestrator.version import __version__
+from orchestrator.work.checkpoint import Checkpoint
 
 MOST_BYTES_OF_OWN_FEATURES = 10**9
 # Copying a backbone is many times as fast as building one, and the next fit often wants the same.
@@ -45,7 +45,15 @@ def _versions() -> dict[str, str]:
 class PackInputs:
     """What a pack's stacks have in common, so that it is read once."""
 
-    def __init__(self, store: Store, pack: Pack, device: Device, team: Team = ALONE) -> None:
+    def __init__(
+        self,
+        store: Store,
+        pack: Pack,
+        device: Device,
+        team: Team = ALONE,
+        reader: Callable[[Shards], Reader] | None = None,
+    ) -> None:
+        self.reader = reader or (lambda some: device.keep(some.folder, some.take, some.images))
         self.store, self.pack, self.device, self.team = store, pack, device, team
         self.facts = Backbones(store).of(pack.stacks[0].phase)
         self.shards: Callable[[str], Shards] = cache(partial(view_shards, store))
@@ -62,17 +70,14 @@ class PackInputs:
             _last_built[key] = trunks(self.facts, first.configuration, self.store.backbones)
         return deepcopy(_last_built[key])
 
-    def reader(self, shards: Shards) -> Reader:
-        return self.device.keep(shards.folder, shards.take, shards.images)
-
 
 class StackRun:
     def __init__(self, stack: Stack, shared: PackInputs) -> None:
         self.stack, self.shared, self.phase = stack, shared, stack.phase
         self.store, self.device, self.team = shared.store, shared.device, shared.team
         self.own_feature_seconds = 0.0
-        key = short_hash([TRAINING_VERSION, stack.starts, stack.keys])
-        self.checkpoint = self.store.checkpoints / f"{key}.safetensors"
+        self.checkpoint = Checkpoint(self.store, stack)
+        self.share_trained: Callable[[], float] = lambda: 0.0  # of its steps, by this worker
 
     def _model(self) -> Classifier:
         folds, stack = self.store.folds, self.stack
@@ -165,29 +170,52 @@ class StackRun:
             self.shared.seconds_to_score = (self.device.clock() - start) / len(rows)
         return scores
 
-    def _commit(self, results: list[Result], weights: State, name: str) -> str:
+    def _commit(self, results: list[Result], weights: State, name: str, journal: str) -> str:
         if weights:
             write_tensors(self.store.weights / name, weights)
-        committed = self.store.add_results(results)
-        self.checkpoint.delete()
+        committed = self.store.add_results(results, journal)
+        if not results[0].checkpoint:
+            self.checkpoint.file.delete()
         return committed
 
-    def train(self, lane: Lane) -> Steps[str | None]:
-        """Returns the name of the file of results, which the first of a team writes."""
-        model, split, fits = self._model(), self._split(), self.stack.fits
+    def prepare(self, *, few_images: bool = False) -> Training:
+        """With `few_images`, it is fit only for timing."""
+        model, split = self._model(), self._split()
         feed = self._feed(model)
-        standardise(model, feed, split.train, afresh=not self.stack.starts[0])
-        training = Training(model, feed, [fit.configuration.last for fit in fits], split, self.team)
+        standardise(
+            model, feed, split.train[: 2 if few_images else None], afresh=not self.stack.starts[0]
+        )
+        phases = [fit.configuration.last for fit in self.stack.fits]
+        return Training(model, feed, phases, split, self.team)
+
+    def _advance(self, training: Training, lane: Lane) -> Steps[bool]:
+        """Returns whether its state is kept, to go on after a pause or for more epochs."""
+        stack, steps = self.stack, training.schedule.steps(training.run)
+        if state := self.checkpoint.furthest(stack.pause or training.epochs):
+            training.restore(state)
+        del state
+        self.share_trained = lambda: training.steps_taken / steps
+        try:
+            yield from training.advance(lane, stack.kind, self.checkpoint.save, stack.pause)
+        finally:  # the model must not outlive its fit
+            self.share_trained = partial(float, self.share_trained())
+        may_grow = stack.configuration.course != stack.configuration.id and not stack.fits[1:]
+        if self.team.rank or (training.is_over and not may_grow):
+            return False
+        return (yield from lane.aside(partial(self.checkpoint.keep, training.state())))
+
+    def train(self, lane: Lane) -> Steps[str | None]:
+        """Returns the path of the file of results, which the first of a team writes."""
+        training, fits = self.prepare(), self.stack.fits
+        model, feed, split = training.model, training.feed, training.split
         if lane.is_first:  # scoring may take more memory than training does
             predict(model, feed, split.train[:1], self.phase.loss)
-        if self.stack.epochs:
-            if self.checkpoint.exists():
-                training.restore(read_tensors(self.checkpoint))
-            save = partial(write_tensors, self.checkpoint)
-            yield from training.finish(lane, self.stack.kind, save)
+        is_kept = bool(self.stack.epochs) and (yield from self._advance(training, lane))
+        if has_ended := training.is_over or not self.stack.epochs:
+            training.conclude()
 
-        rows = np.concatenate([split.validation, self.store.folds.rows(TEST)])
-        scores = self._score(model, feed, rows)
+        test_rows = self.store.folds.rows(TEST)[: None if has_ended else 0]
+        scores = self._score(model, feed, np.concatenate([split.validation, test_rows]))
         if self.team.rank:
             return None
         validation, test = np.split(scores, [len(split.validation)], axis=1)
@@ -195,17 +223,24 @@ class StackRun:
         history, name = training.close_curves(validation), f"{uuid.uuid4().hex}.safetensors"
         weights = {
             f"{fits[member].configuration.id}/{key}": array
-            for member in np.flatnonzero(sound).tolist()
+            for member in np.flatnonzero(sound & has_ended).tolist()
             for key, array in model.member_state(member).items()
         }
-        about = self._measured(model, float(training.clock[1])), self._provenance()
+        measured, made = self._measured(model, float(training.clock[1])), self._provenance()
+        if is_kept and (sound.all() or not has_ended):
+            made |= {
+                "checkpoint": self.checkpoint.file.name,
+                "course": fits[0].configuration.course,
+            }
+        stored = name if has_ended else None
         results = [
-            Result(*fit.key, False, validation[i], test[i], history[i], name, *about)
+            Result(*fit.key, False, validation[i], test[i], history[i], stored, measured, made)
             if sound[i]
-            else Result(*fit.key, True, history=history[i], measured=about[0], provenance=about[1])
+            else Result(*fit.key, True, history=history[i], measured=measured, provenance=made)
             for i, fit in enumerate(fits)
         ]
-        return (yield from lane.aside(partial(self._commit, results, weights, name)))
+        journal = "results" if has_ended else "pauses"
+        return (yield from lane.aside(partial(self._commit, results, weights, name, journal)))
 
 
 def stack_runs(store: Store, pack: Pack, device: Device, team: Team = ALONE) -> list[StackRun]:

@@ -59,7 +59,7 @@ def ours(name, pixels, labels, device):
     for _ in range(2):
         training = Training(model.to(device.place), feed, [phase], split)
         start = time.perf_counter()
-        (end,) = side_by_side(device, [partial(training.finish, kind=name, checkpoint=id)], 1)
+        (end,) = side_by_side(device, [partial(training.advance, kind=name, checkpoint=id)], 1)
         assert end == (0, None), end
     return time.perf_counter() - start
 

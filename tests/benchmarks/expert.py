@@ -5,10 +5,15 @@ channels-last, fused optimizers, and frozen features computed once when nothing 
 On a GPU, eight trials share the device and keep the pixels on it, and heads train on the cores.
 It borrows only Ray's private start-up and the named augmentations from the product.
 
-    python tests/benchmarks/expert.py SWEEP DATA [training-key=VALUE ...]
+    python tests/benchmarks/expert.py SWEEP DATA [training-key=VALUE ...] [asha=WAY] [curves=FILE]
+
+`asha` adds Tune's ASHA scheduler at its usual settings, in either way of cross-validating under it:
+`together` trains all folds an epoch at a time and reports their mean, and `in_turn` trains fold
+after fold and reports after every epoch. `curves` writes every epoch's held-out predictions.
 """
 
 import copy
+import math
 import os
 import re
 import sys
@@ -16,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import timm
 import torch
 import torch.nn.functional as F
@@ -23,6 +29,7 @@ import yaml
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
+from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from orchestrator.execution.privacy import private_ray
 from orchestrator.sweep.catalog import AUGMENTATIONS
@@ -61,7 +68,7 @@ def embed(backbone, pixels, augmentation=None):
         images = augment(images, augmentation)
     images = ((images - backbone.mean) / backbone.std).contiguous(memory_format=torch.channels_last)
     with torch.autocast(DEVICE, torch.bfloat16, enabled=BF16):
-        return backbone(images).float()
+        return backbone.forward_features(images).mean((2, 3)).float()
 
 
 @torch.no_grad()
@@ -78,19 +85,25 @@ def learning_modules(backbone, trainable):
 
 
 def train(settings, backbone, head, inputs, labels, rows, focus):
-    """One phase. `backbone` is None when `inputs` are already features."""
+    """One phase, yielding after each epoch. `backbone` is None when `inputs` are features."""
     augmentation = AUGMENTATIONS.get(str(settings["augmentation"]), settings["augmentation"])
     class_weights = torch.ones(head.out_features, device=labels.device)
     class_weights[focus] = settings["c"]
-    parameters = list(head.parameters())
+    parameters, learning = list(head.parameters()), []
     if backbone is not None:
         backbone.eval().requires_grad_(False)
-        for module in learning_modules(backbone, settings["trainable"]):
-            parameters += module.train().requires_grad_().parameters()
+        for module in (learning := learning_modules(backbone, settings["trainable"])):
+            parameters += module.requires_grad_().parameters()
     optimizer = make_optimizer(settings["optimizer"], parameters, settings["lr"])
+    steps = settings["epochs"] * math.ceil(len(rows) / settings["batch_size"])
+    cosine = settings.get("schedule") == "cosine" and CosineAnnealingLR(optimizer, steps)
     for _ in range(settings["epochs"]):
+        for module in learning:
+            module.train()
         order = torch.from_numpy(np.random.permutation(rows)).to(labels.device)
         for batch in order.split(settings["batch_size"]):
+            if len(batch) == 1 and learning:  # batch norm needs two
+                continue
             if backbone is None:
                 features = inputs[batch]
             else:
@@ -99,6 +112,9 @@ def train(settings, backbone, head, inputs, labels, rows, focus):
             optimizer.zero_grad()
             (loss / len(batch)).backward()
             optimizer.step()
+            if cosine:
+                cosine.step()
+        yield
 
 
 def is_fixed(settings):
@@ -106,6 +122,13 @@ def is_fixed(settings):
 
 
 def fit(config, backbone, pixels, features, labels, rows, held, focus):
+    """After each epoch, it yields a function that scores the held-out images."""
+
+    @torch.no_grad()
+    def score():
+        inputs = embed_all(backbone, pixels[held]) if features is None else features[held]
+        return head(inputs).softmax(1).nan_to_num(1 / head.out_features).cpu().numpy()
+
     width = features.shape[1] if backbone is None else backbone.num_features
     head = torch.nn.Linear(width, int(labels.max()) + 1).to(labels.device)
     settings = dict(config)
@@ -113,13 +136,25 @@ def fit(config, backbone, pixels, features, labels, rows, held, focus):
         settings |= changes
         features = features if is_fixed(settings) else None
         given = (backbone, head, pixels) if features is None else (None, head, features)
-        train(settings, *given, labels, rows, focus)
-    features = embed_all(backbone, pixels[held]) if features is None else features[held]
-    with torch.no_grad():
-        return head(features).softmax(1).nan_to_num(1 / head.out_features).cpu().numpy()
+        yield from (score for _ in train(settings, *given, labels, rows, focus))
 
 
-def trial(config, backbones, pixels, features, labels, folds, focus):
+def auc(labels, scores):
+    return np.mean([roc_auc_score(labels == k, column) for k, column in enumerate(scores.T)])
+
+
+def rounds(fits, asha):
+    """Each yields the folds that have just been scored, with their scores."""
+    if asha == "together":
+        for scorers in zip(*fits, strict=True):
+            yield {fold: score() for fold, score in enumerate(scorers)}
+    elif asha == "in_turn":
+        yield from ({fold: score()} for fold, epochs in enumerate(fits) for score in epochs)
+    else:
+        yield {fold: list(epochs)[-1]() for fold, epochs in enumerate(fits)}
+
+
+def trial(config, backbones, pixels, features, labels, folds, focus, asha, curves):
     from ray import tune
 
     torch.manual_seed(0)
@@ -129,14 +164,43 @@ def trial(config, backbones, pixels, features, labels, folds, focus):
     targets = torch.tensor(labels, device=device)
     fixed = torch.tensor(features[name], device=device) if features else None
     pixels = torch.tensor(pixels, device=device) if backbones else None
-    predicted, aucs = np.zeros_like(labels), []
-    for rows, held in folds:
-        backbone = backbones and copy.deepcopy(backbones[name]).to(device)
-        scores = fit(config, backbone, pixels, fixed, targets, rows, held, focus)
-        predicted[held] = scores.argmax(1)
-        aucs.append(np.mean([roc_auc_score(labels[held] == k, s) for k, s in enumerate(scores.T)]))
-    accuracy, kappa = np.mean(predicted == labels), cohen_kappa_score(labels, predicted)
-    tune.report({"auc": np.mean(aucs), "accuracy": accuracy, "kappa": kappa})
+    copies = (backbones and copy.deepcopy(backbones[name]).to(device) for _ in folds)
+    fits = (
+        fit(config, backbone, pixels, fixed, targets, *fold, focus)
+        for backbone, fold in zip(copies, folds, strict=True)
+    )
+    scores, aucs, every = np.zeros((len(labels), labels.max() + 1), np.float32), {}, []
+    for scored in rounds(fits, "together" if curves else asha):
+        for fold, values in scored.items():
+            scores[held := folds[fold][1]] = values
+            aucs[fold] = auc(labels[held], values)
+        every += [scores.copy()] if curves else []
+        predicted = scores.argmax(1)
+        accuracy, kappa = np.mean(predicted == labels), cohen_kappa_score(labels, predicted)
+        found = {"auc": np.mean([*aucs.values()]), "accuracy": accuracy, "kappa": kappa}
+        tune.report(found | ({"curves": every} if curves else {}))
+
+
+def write_curves(file, results, axes, labels, patients, folds, classes):
+    """In the form that `halving.py` replays."""
+    places = sum(
+        fold * np.isin(np.arange(len(labels)), held) for fold, (_, held) in enumerate(folds)
+    )
+    images = {
+        "row": range(len(labels)),
+        "patient": patients,
+        "fold": places,
+        "label": classes[labels],
+    }
+    pd.concat(
+        pd.DataFrame(
+            {axis: result.config[axis] for axis in axes}
+            | {"epoch": epoch, **images}
+            | dict(zip(("logit_" + classes).tolist(), np.log(scores.T + 1e-30), strict=True))
+        )
+        for result in results
+        for epoch, scores in enumerate(result.metrics["curves"], 1)
+    ).to_parquet(file, index=False)
 
 
 def space(settings):
@@ -160,6 +224,7 @@ def main(sweep_file, data, *overrides):
         | sweep["training"]
         | {key: yaml.safe_load(value) for key, value in (item.split("=") for item in overrides)}
     )
+    asha, curves = settings.pop("asha", None), settings.pop("curves", None)
     settings["lr"] = [float(lr) for lr in np.atleast_1d(settings["lr"])]
     files = sorted(Path(data).glob("*/*"))
     classes, labels = np.unique([file.parent.name for file in files], return_inverse=True)
@@ -190,20 +255,32 @@ def main(sweep_file, data, *overrides):
 
         ray.init(address="local", include_dashboard=False)
         shared = {"backbones": backbones, "pixels": pixels, "features": features}
+        shared |= {"asha": asha, "curves": curves}
+        scheduler = asha and tune.schedulers.ASHAScheduler(
+            metric="auc",
+            mode="max",
+            max_t=settings["epochs"] * (count if asha == "in_turn" else 1),
+            grace_period=1,
+            reduction_factor=3,
+        )
         trainable = tune.with_parameters(trial, **shared, labels=labels, folds=folds, focus=focus)
         share = 1 / TRIALS_ON_A_GPU if CUDA and backbones else 0
         results = tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": share}),
             param_space=space(settings),
-            tune_config=tune.TuneConfig(reuse_actors=True),
+            tune_config=tune.TuneConfig(reuse_actors=True, scheduler=scheduler),
             run_config=tune.RunConfig(storage_path=str(scratch / "tune"), verbose=0),
         ).fit()
-        table = results.get_dataframe().sort_values("auc", ascending=False)
+        table = results.get_dataframe().sort_values(["training_iteration", "auc"], ascending=False)
         ray.shutdown()
     assert not results.errors
-    axes = [f"config/{key}" for key, value in settings.items() if isinstance(value, list)]
+    axes = [key for key, value in settings.items() if isinstance(value, list) and key != "then"]
+    if curves:
+        write_curves(curves, results, axes, labels, patients, folds, classes)
+    if asha:
+        print(f"{table.training_iteration.sum() * (count if asha == 'together' else 1)} epochs")
     print(
-        table[[*(axis for axis in axes if axis != "config/then"), "auc", "accuracy", "kappa"]]
+        table[[*(f"config/{axis}" for axis in axes), "auc", "accuracy", "kappa"]]
         .head(3)
         .to_string(index=False)
     )

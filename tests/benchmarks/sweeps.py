@@ -1,6 +1,8 @@
 """Times whole commands, the expert's script and ours, on an otherwise idle machine.
 
-python tests/benchmarks/sweeps.py SWEEP... --data DATA [--set training.lr=1e-3] [--only expert|ours]
+python tests/benchmarks/sweeps.py SWEEP... --data DATA [--set training.lr=1e-3] [--sides SIDE...]
+
+The sides are `expert` and `ours`, and the expert's script under ASHA: `together` and `in_turn`.
 """
 
 import argparse
@@ -42,8 +44,10 @@ def time_sweep(sweep, data, settings, sides=("expert", "ours"), keep=None):
     training = [s.removeprefix("training.") for s in settings if s.startswith("training.")]
     with tempfile.TemporaryDirectory() as scratch:
         ours = ["-m", "orchestrator", "run", sweep, "--data", data, "--out", keep or scratch]
+        expert = [Path(__file__).with_name("expert.py"), sweep, data, *training]
         commands = {
-            "expert": [Path(__file__).with_name("expert.py"), sweep, data, *training],
+            "expert": expert,
+            **{way: [*expert, f"asha={way}"] for way in ("together", "in_turn")},
             "ours": [*ours, *(f"--set={setting}" for setting in settings)],
         }
         seconds = {}
@@ -58,14 +62,13 @@ def main():
     parser.add_argument("sweeps", nargs="+")
     parser.add_argument("--data", required=True, help="class folders")
     parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--only", choices=["expert", "ours"])
+    parser.add_argument("--sides", nargs="+", default=["expert", "ours"])
     parser.add_argument("--keep", help="a new folder to keep our study in")
     options = parser.parse_args()
-    sides = [options.only] if options.only else ["expert", "ours"]
     for sweep in options.sweeps:
-        seconds = time_sweep(sweep, options.data, options.set, sides, options.keep)
-        if not options.only:
-            print(f"{Path(sweep).name}: {seconds['expert'] / seconds['ours']:.2f}x")
+        seconds = time_sweep(sweep, options.data, options.set, options.sides, options.keep)
+        for side in seconds.keys() - {"ours"} if "ours" in seconds else ():
+            print(f"{Path(sweep).name} against {side}: {seconds[side] / seconds['ours']:.2f}x")
 
 
 if __name__ == "__main__":

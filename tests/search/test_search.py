@@ -205,14 +205,14 @@ def test_placement_needs_no_settings():
 
 
 def test_losing_to_a_leader_that_later_diverges_is_undone(tmp_path, here, monkeypatch):
-    real = loop.Training.finish
+    real = loop.Training.advance
 
     def fails_late(self, *arguments):
         yield from real(self, *arguments)
         if self.split.fold == 2 and self.phase.epochs == 8:
             self.model.parts[0].head.layers[0].bias.data.fill_(math.nan)
 
-    monkeypatch.setattr(loop.Training, "finish", fails_late)
+    monkeypatch.setattr(loop.Training, "advance", fails_late)
     data = make_phantoms(tmp_path / "xrays", patients=180, size=48, contrast=6)
     sweep = tiny_sweep(data, backbone="test_vit") | {"search": {"race": True, "metric": "log_loss"}}
     rivals = [{"lr": 1e-9, "epochs": 1}, {"lr": 3e-2, "epochs": 8}]

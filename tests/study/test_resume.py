@@ -151,7 +151,6 @@ def test_a_long_fit_goes_on_from_its_checkpoint(phantoms, tmp_path, here, monkey
     resumed = orchestrator.resume(tmp_path / "broken")
     assert epochs == [0, 1, 2, 3, 4, 5, 5]
     assert_same_predictions(probabilities(whole), probabilities(resumed), 0)
-    assert not (tmp_path / "broken/checkpoints").exists()
 
 
 def test_a_second_run_is_turned_away_and_a_report_is_not(study):

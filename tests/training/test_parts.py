@@ -48,8 +48,9 @@ def training(device="cpu", **settings):
 
 
 def finish(run, checkpoint=id):
-    steps = partial(run.finish, kind="", checkpoint=checkpoint)
+    steps = partial(run.advance, kind="", checkpoint=checkpoint)
     assert list(side_by_side(run.feed.device, [steps], 1)) == [(0, None)]
+    run.conclude()
 
 
 def held_out(run):
