@@ -218,11 +218,13 @@ def demo(out: PathLike = "demo-study", *, observer: Observer = SILENT) -> Report
     return run("demo", out, data=phantoms.uri, images=True, observer=observer)
 
 
-def init(data: PathLike, *, preset: str = "auto", out: PathLike = "sweep.yaml") -> Path:
+def init(
+    data: PathLike, *, preset: str = "auto", out: PathLike = "sweep.yaml", task: str | None = None
+) -> Path:
     """Writes a commented sweep file for the data that it finds."""
     from orchestrator.data.starter import write_starter
 
-    return write_starter(data, preset, Path(out))
+    return write_starter(data, preset, Path(out), {"data.task": task} if task else {})
 
 
 def check(

@@ -57,9 +57,13 @@ def init(
     data: Annotated[str, Argument(help="Class folders or a manifest.")],
     preset: Annotated[str, Option(metavar="NAME", help="The preset to start from.")] = "auto",
     out: Annotated[str, Option(metavar="FILE", help="The file to write.")] = "sweep.yaml",
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="multilabel, for several findings an image.")
+    ] = None,
 ) -> None:
     """Write a commented sweep file for your data."""
-    say(f"Wrote {api.init(data, preset=preset, out=out)}. Next, try `orchestrator check` on it.")
+    file = api.init(data, preset=preset, out=out, task=task)
+    say(f"Wrote {file}. Next, try `orchestrator check` on it.")
 
 
 @app.command()
@@ -258,7 +262,9 @@ def explain(
     model: Model,
     images: Images,
     out: Annotated[str, Option(metavar="DIR", help="The folder for the pictures.")],
-    label: Annotated[str | None, Option("--class", help="By default the predicted class.")] = None,
+    label: Annotated[
+        str | None, Option("--class", help="By default the predicted class, or every finding.")
+    ] = None,
 ) -> None:
     """Draw Grad-CAM overlays and feature maps."""
     table = api.explain(model, images, out, label=label, observer=Display())

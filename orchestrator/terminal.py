@@ -3,9 +3,11 @@
 import re
 import sys
 from collections.abc import Iterable
+from itertools import accumulate
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -46,12 +48,21 @@ def _size(size: float) -> str:
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for number, name in enumerate(header):
-        table.add_column(printable(name), justify="right" if number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
-    _console(sys.stdout).print(table, "")
+    """Columns that do not fit go on in a further table, so that no number is broken."""
+    columns = [list(map(printable, column)) for column in zip(header, *rows, strict=True)]
+    console, first, rest = _console(sys.stdout), columns[0], columns[1:]
+    room = console.width - min(max(map(cell_len, first)), console.width // 2)
+    while rest:
+        widths = accumulate(2 + max(map(cell_len, column)) for column in rest)
+        fitting = max(1, sum(width <= room for width in widths))
+        table = Table(box=None, pad_edge=False)
+        table.add_column(first[0], overflow="fold")
+        for column in rest[:fitting]:
+            table.add_column(column[0], justify="right", no_wrap=True)
+        for row in list(zip(first, *rest[:fitting], strict=True))[1:]:
+            table.add_row(*row)
+        console.print(table, "")
+        rest = rest[fitting:]
 
 
 class Display(LineObserver):
@@ -95,7 +106,8 @@ def show_report(report: "Report") -> None:
 
 def show_external(report: "Report") -> None:
     scores = report.table("held_out")
-    scores = scores[["split", "config_id", "images", "accuracy", "auc"]].round(3).astype(object)
+    second = "accuracy" if "accuracy" in scores else "average_precision"
+    scores = scores[["split", "config_id", "images", second, "auc"]].round(3).astype(object)
     _table(scores.columns, scores.where(scores.notna(), "undefined").itertuples(index=False))
     say(f"Report: {report.page}")
 
@@ -131,11 +143,17 @@ def show_check(check: "Check") -> None:
             for e in found["classes"]
         ),
     )
+    two = [key for key in METRICS if key in found["shortcuts"][0]]
+    titles = [
+        *(METRICS[key].title for key in two),
+        *(f"AUC, {e['label']}" for e in found["classes"]),
+    ]
+    scores = ([*(s[key] for key in two), *s["class_auc"]] for s in found["shortcuts"])
     _table(
-        ["shortcut baseline sees", "accuracy", "AUC", *(e["label"] for e in found["classes"])],
+        ["shortcut baseline sees", *(s["sees"] for s in found["shortcuts"])],
         (
-            [s["sees"], *(f"{v:.3f}" for v in (s["accuracy"], s["auc"], *s["class_auc"]))]
-            for s in found["shortcuts"]
+            [title, *("undefined" if value is None else f"{value:.3f}" for value in values)]
+            for title, *values in zip(titles, *scores, strict=True)
         ),
     )
     say(
@@ -145,8 +163,8 @@ def show_check(check: "Check") -> None:
     if len(check.copies):
         sets = [" = ".join(part.image) for _, part in check.copies.groupby("copy_of")]
         say(f"Copies, which are kept in one fold:{bullets(sets)}")
-    for reason, part in check.exclusions.groupby("reason"):
-        say(f"Left out, {reason}:{bullets(part.image, 3)}")
+    for reason, part in check.exclusions.groupby(check.exclusions.reason.str.split(":").str[0]):
+        say(f"Left out, {reason}: {count(len(part), 'file')}, such as {part.image.iloc[0]}.")
     say(*check.weights, *(f"Note: {sentence}" for sentence in check.alarms), "")
     earlier = f", after {check.earlier_phase_fits:,} of shared earlier phases" * bool(
         check.earlier_phase_fits

@@ -89,3 +89,30 @@ def installed(tmp_path_factory):
     (packages,) = folder.glob("env/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     return [folder / "env/bin/orchestrator"]
+
+
+@pytest.fixture(scope="session")
+def findings(tmp_path_factory):
+    """The manifest of 126 phantoms with four findings, from three sites."""
+    from tests.findings import make_findings
+
+    return make_findings(tmp_path_factory.mktemp("findings") / "xrays")
+
+
+@pytest.fixture(scope="session")
+def findings_study(findings, tmp_path_factory):
+    """With uncertain labels, a finding of two films, a sealed test set and an ensemble."""
+    import pandas as pd
+
+    import orchestrator
+    from tests.findings import findings_sweep
+    from tests.in_process import without_ray
+
+    table = pd.read_csv(findings).assign(Rare=0)
+    table.loc[::7, "Mass"], table.loc[[3, 50], "Rare"] = -1, 1
+    table.to_csv(manifest := findings.with_name("doubted.csv"), index=False)
+    sweep = findings_sweep(manifest, lr=[1e-2, 1e-3], c=[1, 3], epochs=4, image_size=64)
+    settings = ["validation.test=0.2", "search.ensemble=true", "data.focus=Mass"]
+    with without_ray():
+        orchestrator.run(sweep, folder := tmp_path_factory.mktemp("multilabel"), overrides=settings)
+    return folder

@@ -16,6 +16,8 @@ import yaml
 
 import orchestrator
 from orchestrator import Observer
+from orchestrator.stats.estimates import Estimates
+from orchestrator.stats.tasks import Task
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from tests.in_process import without_ray
@@ -138,3 +140,15 @@ def s3_server(folder, host="127.0.0.1"):
     finally:
         server.kill()
         server.wait()
+
+
+def task_for(probabilities):
+    return Task(tuple(map(str, range(probabilities.shape[-1]))))
+
+
+def scores_of(labels, folds, probabilities, *rest):
+    return task_for(probabilities).scores(labels, folds, probabilities, *rest)
+
+
+def estimates_of(labels, folds, probabilities, *rest):
+    return Estimates.of(task_for(probabilities), labels, folds, probabilities, *rest)

@@ -11,6 +11,7 @@ SMALL = [
 ]
 SHRUNK = {
     "auto": (6, ["search.race=false"]),
+    "chexnet": (1, ["training.then.epochs=1"]),
     "five-axis": (180, []),
     "demo": (48, []),
     "gradcam-transfer": (
@@ -35,7 +36,8 @@ def test_every_preset_runs(name, phantoms, tmp_path, here):
         .all()
         .all()
     )
-    assert report.predictions.filter(like="p_").sum(axis=1).to_numpy() == pytest.approx(1, abs=1e-5)
+    sums = report.predictions.filter(like="p_").sum(axis=1)
+    assert ((sums - 1).abs().max() < 1e-5) == (name != "chexnet")
 
 
 def test_classes_regroup_the_labels(phantoms, tmp_path, here):

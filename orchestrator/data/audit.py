@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.data.classes import label_codes
 from orchestrator.data.dataset import Dataset, group, patient_ids, thumbnails
 from orchestrator.data.duplicates import connect
 from orchestrator.data.folds import EXCLUDED, TRAIN_ONLY
-from orchestrator.data.listing import COLUMN
+from orchestrator.data.listing import COLUMN, causes
 from orchestrator.data.patients import ALSO, lettered
 from orchestrator.data.tables import plain
-from orchestrator.stats.metrics import Scores
+from orchestrator.stats.tasks import Task
 from orchestrator.text import count, listed
 
 ORIGIN_COLUMNS = {"source", "view", "viewposition", "projection", "appa", "site", "hospital"}
@@ -40,25 +39,45 @@ def _clues(images: pd.DataFrame, facts: pd.DataFrame) -> dict[str, np.ndarray]:
     return clues
 
 
-def _shortcut(name: str, clue: np.ndarray, labels: np.ndarray, places: np.ndarray) -> Scores:
+def _guesses(name: str, clue: np.ndarray, answers: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """[images, answers]: held-out probabilities."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
     from sklearn.tree import DecisionTreeClassifier
 
-    probabilities = np.zeros((len(labels), labels.max() + 1))
+    probabilities = np.zeros((len(answers), max(2, answers.max() + 1)))
     for fold in range(places.max() + 1):
-        rows = np.flatnonzero((places >= TRAIN_ONLY) & (places != fold))
+        rows = np.flatnonzero((places >= TRAIN_ONLY) & (places != fold) & (answers >= 0))
         rows = np.random.default_rng(fold).permutation(rows)[:MOST_TRAINING_IMAGES]
-        model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1))
+        if len(np.unique(answers[rows])) < 2:
+            continue
+        held = np.flatnonzero(places == fold)
         if name == "file properties":  # one exact size can mark a source, which no line can see
             model = DecisionTreeClassifier(max_depth=6, min_samples_leaf=5, random_state=0)
+        else:
+            model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1))
         with warnings.catch_warnings(action="ignore"):
-            model.fit(clue[rows], labels[rows])
-        held = np.flatnonzero(places == fold)
+            model.fit(clue[rows], answers[rows])
         probabilities[np.ix_(held, model.classes_)] = model.predict_proba(clue[held])
+    return probabilities
+
+
+def _shortcut(
+    name: str, clue: np.ndarray, task: Task, labels: np.ndarray, places: np.ndarray
+) -> dict[str, Any]:
+    probabilities = np.zeros((len(labels), len(task.classes)))
+    for answers, classes in task.problems(labels):
+        guesses = _guesses(name, clue, answers, places)
+        probabilities[:, classes[classes >= 0]] = guesses[:, classes >= 0]
     scored = places >= 0
-    return Scores.of(labels[scored], places[scored], probabilities[None, scored])
+    scores = task.scores(labels[scored], places[scored], probabilities[None, scored])
+
+    def defined(values: np.ndarray) -> list[float | None]:
+        return [None if np.isnan(value) else value for value in values.ravel().tolist()]
+
+    overall = {metric: defined(scores.overall(metric))[0] for metric in task.metrics.headline[:2]}
+    return {"sees": name, **overall, "class_auc": defined(scores.class_auc())}
 
 
 def copies(images: pd.DataFrame) -> pd.DataFrame:
@@ -100,34 +119,30 @@ def audit_again(dataset: Dataset, sketches: np.ndarray | None) -> Dataset:
 
 def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
     """Counts and scores only, so that it can be shown without naming anyone."""
-    images, classes = dataset.images, dataset.info["classes"]
-    labels = label_codes(images.label, classes)
-    shortcuts = []
-    for name, clue in _clues(images, facts).items():
-        scores = _shortcut(name, clue, labels, images.fold.to_numpy())
-        shortcuts.append(
-            {
-                "sees": name,
-                "accuracy": scores.accuracy().item(),
-                "auc": scores.auc().item(),
-                "class_auc": np.nan_to_num(scores.class_auc().ravel(), nan=0.5).tolist(),
-            }
-        )
-    used = images[images.excluded.isna()]
+    images, labels = dataset.images, dataset.task.encode(dataset.images.label)
+    places, scored = images.fold.to_numpy(), (images.fold >= 0).to_numpy()
+    task = dataset.task.on(labels[scored], images.group.to_numpy()[scored])
+    clues = _clues(images, facts).items()
+    shortcuts = [_shortcut(name, clue, task, labels, places) for name, clue in clues]
+    used = images.loc[is_used := images.excluded.isna().to_numpy(), ["patient"]]
+    positive, negative = task.sides(labels[is_used])
     return {
+        "images": len(used),
+        "without_patient": int(used.patient.isna().sum()),
         "classes": [
             {
                 "label": label,
-                "images": len(part),
-                "patients": patient_ids(part).nunique(),
-                "without_patient": float(part.patient.isna().mean()),
+                "images": int(has.sum()),
+                "ignored": int((~has & ~lacks).sum()),
+                "patients": patient_ids(used[has]).nunique(),
+                "without_patient": float(used.patient[has].isna().sum() / max(1, has.sum())),
             }
-            for label, part in used.groupby("label")
+            for label, has, lacks in zip(task.classes, positive.T, negative.T, strict=True)
         ],
         "patients": patient_ids(used).nunique(),
         "crossing_given_split": int((images.groupby("group").given_split.nunique() > 1).sum()),
         **_joined(images),
-        "exclusions": dataset.exclusions.reason.str.split(":").str[0].value_counts().to_dict(),
+        "exclusions": causes(dataset.exclusions).value_counts().to_dict(),
         "shortcuts": shortcuts,
     }
 
@@ -161,7 +176,7 @@ def alarms(found: dict[str, Any]) -> list[str]:
         clues = [
             f"{shortcut['sees']} (AUC {shortcut['class_auc'][index]:.3f})"
             for shortcut in found["shortcuts"]
-            if shortcut["class_auc"][index] >= GIVES_AWAY_AUC
+            if (shortcut["class_auc"][index] or 0) >= GIVES_AWAY_AUC
         ]
         if clues:
             sentences.append(

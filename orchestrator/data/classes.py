@@ -4,14 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
-
-import numpy as np
-import pandas as pd
+from functools import cache
 
 from orchestrator.data.records import Record
 from orchestrator.errors import InputError, bullets, suggest
+from orchestrator.stats.tasks import DIVIDER, DOUBT, Multilabel, Task
+from orchestrator.text import count
 
-MAX_CLASSES = 50
+OFFER = (
+    "If an image can have several findings, set data.task: multilabel (for `init`, --task). With "
+    "data.classes: [NAME] as well, that is one finding against the rest."
+)
+NO_FINDING = re.compile(r"no[ _-]?findings?|normal|healthy|none|negative", re.I)
 UNWANTED = "label not in data.classes"
 # Matched against a name's words, in lower case.
 HEALTHY = re.compile(
@@ -44,20 +48,30 @@ def check_selection(selection: Selection, found: Collection[str]) -> None:
                 )
 
 
-def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: str) -> None:
-    """Leaves each record with one class as its label, or with a reason for its exclusion."""
+def vocabulary(records: Sequence[Record]) -> Counter[str]:
+    """How often each label occurs. One that has a column of its own may never do so."""
     found = Counter(label for record in records for label in record.labels | record.uncertain)
+    found.update({label: 0 for columns in {r.asked for r in records} for label in columns})
+    return found
+
+
+def _classes_by_label(found: Counter[str], selection: Selection) -> dict[str, set[str]]:
+    if selection:
+        return {label: _classes_of(label, selection) for label in found}
+    # 'NORMAL' and 'Normal' are one class, under its commonest spelling.
+    spelling = {n.casefold(): n for n in sorted(found, key=lambda n: (found[n], n))}
+    return {label: {spelling[label.casefold()]} for label in found}
+
+
+def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: str) -> list[str]:
+    """Leaves each record with one class as its label, or with a reason for its exclusion."""
+    found = vocabulary(records)
     if not selection and found.keys() == {"1", "0", "-1"}:
         raise InputError(
             "The labels are 1, 0 and -1, and -1 often means uncertain. Set data.classes to [0, 1] "
             "to leave those images out, or to [-1, 0, 1] to keep them as a class."
         )
-    if not selection:
-        # 'NORMAL' and 'Normal' are one class, under its commonest spelling.
-        spelling = {n.casefold(): n for n in sorted(found, key=lambda n: (found[n], n))}
-        classes = {label: {spelling[label.casefold()]} for label in found}
-    else:
-        classes = {label: _classes_of(label, selection) for label in found}
+    classes = _classes_by_label(found, selection)
     several = []
     for record in records:
         chosen = set().union(*(classes[label] for label in record.labels))
@@ -70,27 +84,63 @@ def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: s
         elif not chosen:
             unwanted = ", ".join(sorted(record.labels))
             record.excluded = f"{UNWANTED}: {unwanted}" if unwanted else "no label"
-        record.labels = chosen
+        record.labels, record.uncertain = chosen, set()
     if several and ambiguous == "stop":
         raise InputError(
-            "These images belong to more than one class. Mend their labels, choose fewer in "
-            f"data.classes, or leave them out with data.ambiguous: skip.{bullets(several)}"
+            f"{len(several):,} of {count(len(records), 'image')} belong to more than one class. "
+            f"{OFFER} Otherwise mend their labels, choose fewer in data.classes, or leave them "
+            f"out with data.ambiguous: skip.{bullets(several, 3)}"
+        )
+    return []  # its classes are the labels that are left
+
+
+def _finding(label: str) -> bool:
+    return not NO_FINDING.fullmatch(label)
+
+
+def assign_findings(records: Sequence[Record], selection: Selection, ambiguous: str) -> list[str]:
+    """Leaves each record with its findings, and with those that are not known as uncertain."""
+    found = vocabulary(records)
+    classes = _classes_by_label(found, selection)
+    if not selection:
+        classes = {label: names if _finding(label) else set() for label, names in classes.items()}
+    findings = set().union(*classes.values())
+    if odd := sorted(name for name in findings if DIVIDER in name or name.endswith(DOUBT)):
+        raise InputError(
+            f"A finding cannot be called '{odd[0]}', with '{DIVIDER}' or a last '{DOUBT}'. "
+            "Rename it in data.classes, as in {Mass: 'Mass?'}."
         )
 
+    @cache
+    def unasked(columns: tuple[str, ...]) -> set[str]:
+        return findings.difference(*(classes[label] for label in columns)) if columns else set()
 
-def label_codes(labels: pd.Series, classes: Sequence[str]) -> np.ndarray:
-    return pd.Categorical(labels, classes).codes.astype(np.int64)
+    # Where a table spells out that a film has no finding, an empty cell says that nobody looked.
+    blank_is_normal = all(map(_finding, found))
+    for record in records:
+        if not (record.labels or record.asked or (record.cell and blank_is_normal)):
+            record.excluded = "no label"
+        record.labels = set().union(*(classes[label] for label in record.labels))
+        doubted = unasked(record.asked).union(*(classes[label] for label in record.uncertain))
+        record.uncertain = doubted - record.labels
+    return sorted(findings)
 
 
-def check_classes(counts: Mapping[str, int]) -> None:
-    if len(counts) < 2:
+ASSIGNERS = {Task.name: assign_classes, Multilabel.name: assign_findings}
+
+
+def check_classes(task: Task) -> None:
+    if not task.classes:
+        raise InputError("The data has no finding. Name the columns in data.columns.label.")
+    if len(task.essential) == 1:
         raise InputError(
-            f"The data has one class, '{next(iter(counts))}', and a classifier needs two or more. "
-            "Point data.path at the folder that holds one folder for each class."
+            f"The data has one class, '{task.classes[0]}', and a classifier needs two or more. "
+            "Point data.path at the folder that holds one folder for each class. For one finding "
+            "against all other images, set data.task: multilabel."
         )
-    if len(counts) > MAX_CLASSES:
+    if len(task.classes) > task.most_classes:
         raise InputError(
-            f"The data has {len(counts):,} classes, and the limit is {MAX_CLASSES}. "
+            f"The data has {len(task.classes):,} classes, and the limit is {task.most_classes}. "
             "Point data.path at the class folders, or choose some in data.classes."
         )
 
@@ -114,4 +164,4 @@ def choose_focus(counts: Mapping[str, int], wanted: str | None) -> str:
         before, covid, after = name.casefold().partition("covid")
         if covid and not before.startswith("no") and "neg" not in after:
             return name
-    return min(rarest_first, key=lambda name: is_healthy(name, counts))
+    return min(rarest_first, key=lambda name: (not counts[name], is_healthy(name, counts)))

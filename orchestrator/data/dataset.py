@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.data.classes import check_classes, choose_focus, label_codes
+from orchestrator.data.classes import check_classes, choose_focus
 from orchestrator.data.dtypes import TEXT
 from orchestrator.data.duplicates import connect, equal_pairs, join_copies
-from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY, check_patients, split_groups
 from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, Listing
 from orchestrator.data.patients import ALSO, PLACEHOLDER, persons
+from orchestrator.data.placing import Placing, check_patients, fold_column
 from orchestrator.data.records import SPLITS
 from orchestrator.data.scan import THUMBNAIL
 from orchestrator.data.signatures import signature, signature_pairs
 from orchestrator.errors import InputError, bullets
+from orchestrator.stats.tasks import Task, task_of
 from orchestrator.sweep.schema import Data, Validation
 from orchestrator.text import count
 
 MOST_FILMS_OF_A_PATIENT = 50
-CROSSES_SPLIT = "its patient or a copy of it is also held out by the given split"
 
 
 @dataclass
@@ -29,6 +29,10 @@ class Dataset:
     images: pd.DataFrame
     exclusions: pd.DataFrame
     info: dict[str, Any]
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.info)
 
 
 def thumbnails(facts: pd.DataFrame) -> np.ndarray:
@@ -113,106 +117,43 @@ def group(images: pd.DataFrame, sketches: np.ndarray | None, *, pooled: bool = T
     images["group"] = connect(len(images), [*enumerate(patients), *enumerate(images.copy_of)])
 
 
-def _validation_is_given(images: pd.DataFrame, validation: Validation) -> bool:
-    wanted = validation.test == "given" and validation.folds == 1
-    return wanted and bool((images.given_split == "validation").any())
-
-
-def _hold_out_given(images: pd.DataFrame, places: np.ndarray, split: str, place: int) -> None:
-    free = places == TRAIN_ONLY
-    held = free & (images.given_split == split).to_numpy()
-    if not held.any():
-        raise InputError(
-            f"validation.test is `given`, but the data has no {split} split. "
-            "Use a share such as 0.2, or give the data split folders or a split column."
-        )
-    crossing = free & ~held & images.group.isin(images.group[held]).to_numpy()
-    places[held], places[crossing] = place, EXCLUDED
-    images.loc[crossing, "excluded"] = CROSSES_SPLIT
-
-
-def _refuse_copies(images: pd.DataFrame, needed: int) -> None:
-    """Where copies are what leaves a class short of patients, asking for more would mislead."""
-    for label, part in images.assign(person=find_patients(images)).groupby("label"):
-        if (left := part.group.nunique()) < needed <= part.person.nunique():
-            sets = images[images.group.isin(part.group)].groupby("copy_of").image
-            examples = (" = ".join(names[:2]) for _, names in sets if len(names) > 1)
-            if listed := bullets(examples, 3):
-                raise InputError(
-                    f"Class '{label}' has {count(len(part), 'image')}, but copies of a picture "
-                    f"stay in one fold. That leaves {count(left, 'group')} to share out, and these "
-                    f"folds need {needed}. Replace the copies with other films.{listed}"
-                )
-
-
-def _places(images: pd.DataFrame, classes: list[str], validation: Validation) -> np.ndarray:
-    labels = label_codes(images.label, classes)
-    groups = images.group.to_numpy()
-    places = np.where(images.excluded.isna(), TRAIN_ONLY, EXCLUDED)
-
-    def share_out(shares: list[float], among: list[int], stream: int) -> None:
-        rows = np.flatnonzero(places == TRAIN_ONLY)
-        _refuse_copies(images.iloc[rows], len(shares))
-        check_patients(classes, labels[rows], groups[rows], len(shares))
-        parts = split_groups(labels[rows], groups[rows], shares, (validation.seed, stream))
-        if len(np.unique(labels[rows] * len(shares) + parts)) < len(shares) * len(classes):
-            raise InputError(
-                "The patients cannot be shared out so that every fold has every class. "
-                "Lower validation.folds, or add patients."
-            )
-        places[rows] = np.array(among)[parts]
-
-    if validation.test == "given":
-        if unknown := set(images.given_split.dropna()) - set(SPLITS):
-            raise InputError(
-                f"The data has the split '{min(unknown)}'. Call it train, val or test, "
-                "or leave it out with data.where."
-            )
-        _hold_out_given(images, places, "test", TEST)
-    elif validation.test:
-        share_out([1 - validation.test, validation.test], [TRAIN_ONLY, TEST], 0)
-    if validation.folds > 1:
-        share_out([1.0] * validation.folds, list(range(validation.folds)), 1)
-    elif _validation_is_given(images, validation):
-        _hold_out_given(images, places, "validation", 0)
-        if lacking := set(classes) - set(images.label[places == 0]):
-            raise InputError(
-                f"The data's validation split has no image of '{min(lacking)}', so nothing could "
-                "be ranked on it. Add some, or set validation.folds to 2 or more."
-            )
-        check_patients(classes, labels[places == TRAIN_ONLY], groups[places == TRAIN_ONLY], 1)
-    else:
-        share_out([1 - validation.share, validation.share], [TRAIN_ONLY, 0], 1)
-    return places
-
-
 def check_listing(listing: Listing, data: Data, validation: Validation) -> str:
     """Refuses what names alone show to be unusable. Returns the focus class."""
-    counts = listing.images.label.value_counts().sort_index().to_dict()
-    check_classes(counts)
-    labels = label_codes(listing.images.label, list(counts))
-    named = pd.factorize(listing.images.named_patient)[0]
+    images, task = listing.images, listing.task
+    check_classes(task)
+    named = pd.factorize(images.named_patient)[0]
     groups = np.where(named < 0, len(named) + np.arange(len(named)), named)
-    check_patients(list(counts), labels, groups, max(2, validation.folds))
-    return choose_focus(counts, data.focus)
+    if validation.column:
+        fold_column(images, validation.column)
+    needed = 1 if validation.column else max(2, validation.folds)
+    check_patients(task, task.encode(images.label), groups, needed)
+    return choose_focus(listing.counts, data.focus)
 
 
 def build_dataset(
     listing: Listing, facts: pd.DataFrame, data: Data, validation: Validation
 ) -> Dataset:
-    focus = check_listing(listing, data, validation)
+    focus, task = check_listing(listing, data, validation), listing.task
     images = identify(listing, facts, data)
-    classes = sorted(set(images.label))
     group(images, stack_sketches(facts.sketch), pooled=validation.test != "given")
-    images["fold"] = _places(images, classes, validation)
+    placing = Placing(images, task, validation, find_patients)
+    placing.first_repeat()
+    placing.later_repeats()
     info = {
-        "classes": classes,
+        "task": task.name,
+        "classes": list(task.classes),
         "focus": focus,
         "channels": 3 if facts.colour.mean() > 0.5 else 1,
         "validation": validation.model_dump(),
-        "given_validation": _validation_is_given(images, validation),
+        "given_validation": placing.validation_is_given,
+        "fold_names": placing.fold_names,
         "synthetic": listing.synthetic,
         "images": len(images),
         "key": listing.key,
     }
     return Dataset(images, all_exclusions(listing, images), info)
+
+
+def add_repeats(dataset: Dataset, validation: Validation) -> None:
+    Placing(dataset.images, dataset.task, validation, find_patients).later_repeats()
+    dataset.info["validation"]["repeats"] = validation.repeats

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from orchestrator.errors import InputError
+from orchestrator.stats.tasks import Task
 from orchestrator.sweep.configuration import Phase
 from orchestrator.sweep.schedules import SCHEDULES, Run
 
@@ -34,12 +34,16 @@ def _deal(counts: list[dict[int, int]], totals: list[int], shares: Sequence[floa
 
 
 def split_groups(
-    labels: np.ndarray, groups: np.ndarray, shares: Sequence[float], seed: Sequence[int]
+    strata: np.ndarray, groups: np.ndarray, shares: Sequence[float], seed: Sequence[int]
 ) -> np.ndarray:
-    """Each image's part. Groups go, largest first, to the part that most lacks their classes."""
+    """Each image's part. Groups go, largest first, to the part that most lacks their strata.
+
+    `strata` is bool [images, strata].
+    """
     _, group_of = np.unique(groups, return_inverse=True)
     counts: list[dict[int, int]] = [{} for _ in range(group_of.max() + 1)]
-    for group, label in zip(group_of.tolist(), labels.tolist(), strict=True):
+    rows, labels = np.nonzero(strata)
+    for group, label in zip(group_of[rows].tolist(), labels.tolist(), strict=True):
         counts[group][label] = counts[group].get(label, 0) + 1
     sizes, totals = np.bincount(group_of), np.bincount(labels).tolist()
     random = np.random.default_rng(seed)
@@ -48,40 +52,68 @@ def split_groups(
         # The jitter lets the seed move large groups too.
         order = np.argsort(-sizes * random.uniform(0.5, 1, len(sizes)))
         part_of[order] = _deal([counts[group] for group in order], totals, shares)
-        if len(np.unique(labels * len(shares) + part_of[group_of])) == len(shares) * len(
-            set(labels)
-        ):
+        filled = np.unique(labels * len(shares) + part_of[group_of[rows]])
+        if len(filled) == len(shares) * np.count_nonzero(totals):
             break
     return part_of[group_of]
 
 
+def place_columns(repeats: int) -> list[str]:
+    """Of a study's table of images."""
+    return ["fold", *(f"fold.{repeat}" for repeat in range(1, repeats))]
+
+
 @dataclass(frozen=True)
 class Folds:
-    """Every listed image's class, group and place, by row."""
+    """Every listed image's labels, group and place, by row.
 
-    classes: tuple[str, ...]
+    Folds are numbered on through the repeats, so that of five, fold 7 is the third of the second.
+    """
+
+    task: Task
     focus: int
     seed: int
     labels: np.ndarray
     groups: np.ndarray
-    places: np.ndarray
+    places: np.ndarray  # [repeats, images]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes
+
+    @cached_property
+    def in_a_repeat(self) -> int:
+        return int(self.places.max()) + 1
 
     @cached_property
     def count(self) -> int:
-        return int(self.places.max()) + 1
+        return len(self.places) * self.in_a_repeat
+
+    def repeat_of(self, fold: int) -> int:
+        return fold // self.in_a_repeat
 
     def rows(self, place: int) -> np.ndarray:
-        return np.flatnonzero(self.places == place)
+        repeat, own = divmod(place, self.in_a_repeat) if place >= 0 else (0, place)
+        return np.flatnonzero(self.places[repeat] == own)
+
+    def scored(self, folds: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row, the repeat and the fold within it, of each of these folds' predictions."""
+        rows = list(map(self.rows, folds))
+        repeats, own = np.divmod(np.repeat(folds, list(map(len, rows))), self.in_a_repeat)
+        return np.concatenate(rows), repeats, own
 
     def training_rows(self, fold: int, *, early_stopping: bool) -> tuple[np.ndarray, np.ndarray]:
         """The rows that a fit learns from, and those that tell it when to stop."""
         key = fold, early_stopping
         if key not in self._training_rows:
-            rows = np.flatnonzero((self.places >= TRAIN_ONLY) & (self.places != fold))
+            repeat, own = divmod(fold, self.in_a_repeat)
+            places = self.places[repeat]
+            rows = np.flatnonzero((places >= TRAIN_ONLY) & (places != own))
             inner = np.zeros(len(rows), bool)
             if early_stopping:
                 shares, seed = (1 - INNER_SHARE, INNER_SHARE), (self.seed, 2, fold)
-                inner = split_groups(self.labels[rows], self.groups[rows], shares, seed) == 1
+                strata = self.task.strata(self.labels[rows])
+                inner = split_groups(strata, self.groups[rows], shares, seed) == 1
             self._training_rows[key] = rows[~inner], rows[inner]
         return self._training_rows[key]
 
@@ -95,16 +127,3 @@ class Folds:
     @cached_property
     def _training_rows(self) -> dict[tuple[int, bool], tuple[np.ndarray, np.ndarray]]:
         return {}
-
-
-def check_patients(
-    classes: Sequence[str], labels: np.ndarray, groups: np.ndarray, needed: int
-) -> None:
-    for index, name in enumerate(classes):
-        patients = len(np.unique(groups[labels == index]))
-        if patients < needed:
-            raise InputError(
-                f"Class '{name}' has {patients} patient{'' if patients == 1 else 's'} to share "
-                f"out, and these folds need {needed}. Lower validation.folds, add patients, or "
-                "merge or drop the class in data.classes."
-            )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from orchestrator.data.classes import OFFER
 from orchestrator.data.covidx import read_covidx
 from orchestrator.data.locator import Locator
 from orchestrator.data.patients import add_id
@@ -20,11 +21,18 @@ USUAL_NAMES = {
         "imageid id",
         "dicomid",
     ),
-    "label": ("label labels class finding findings findinglabels diagnosis", "category target"),
+    "label": (
+        "label labels class finding findings findinglabels diagnosis",
+        "category target classname",
+    ),
     "patient": ("patient patientid subject subjectid", "patientno patientnumber pid caseid mrn"),
     "split": ("split", "subset set partition datasettype"),
 }
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+NO_LABELS = re.compile(
+    r"(patient)?(age|sex|gender)|(fe)?male|view(position)?|width|height|(study)?date"
+    r"|(cv|k)?fold(id)?|site|hospital|followup|(is)?(train|val|valid|test)"
+)
 PRESENT, ABSENT, UNCERTAIN = {"1", "true", "yes"}, MISSING | {"0", "false", "no"}, {"-1"}
 
 
@@ -114,10 +122,29 @@ def is_pattern(patient: str) -> bool:
     return bool(re.search(r"[\\(\[^+*]", patient))
 
 
+def _holds_marks(table: Table, index: int) -> bool:
+    cells = {_number(cell).casefold() for cell in {row[index] for row in table.rows}}
+    return cells <= PRESENT | ABSENT | UNCERTAIN
+
+
+def _mark_columns(table: Table, source: Source) -> list[int]:
+    """Those of 1, 0, -1 and blanks that nothing shows to be other than findings."""
+    if table.findings:
+        return [table.header.index(name) for name in table.findings]
+    taken = set(map(plain, [*source.where, source.patient]))
+    return [
+        index
+        for index, name in enumerate(table.header)
+        if name and plain(name) not in taken and not NO_LABELS.fullmatch(plain(name))
+        if not usual_roles([name]) and _holds_marks(table, index)
+        if any(_value(row[index]) for row in table.rows)
+    ]
+
+
 class _Rows:
     """The meaning of one manifest's columns."""
 
-    def __init__(self, table: Table, source: Source) -> None:
+    def __init__(self, table: Table, source: Source, wide: bool) -> None:
         self.header = header = table.header
         self.image = _column(header, "image", source.columns.image)
         self.split = _column(header, "split", source.columns.split)
@@ -127,13 +154,22 @@ class _Rows:
             chosen = None if source.patient == "auto" else source.patient
             self.patient = _column(header, "patient", chosen)
         self.labels = [_named_column(header, n, "data.columns.label") for n in source.columns.label]
+        self.notes: tuple[str, ...] = ()
         if not (self.labels or source.label or source.label_pattern):
-            if (label := _column(header, "label", None)) is None:
+            label = _column(header, "label", None)
+            self.labels = _mark_columns(table, source) if label is None else [label]
+            if label is None and not (wide and self.labels):
                 raise InputError(
                     f"No column of the manifest is named as labels are ({', '.join(header)}). "
-                    "Name it in data.columns.label."
+                    f"Name it in data.columns.label.{f' {OFFER}' if self.labels else ''}"
                 )
-            self.labels = [label]
+            if label is None:
+                names = ", ".join(header[index] for index in self.labels)
+                self.notes = (f"These columns are read as findings: {names}.",)
+        are_marks = self.labels[1:] or (
+            wide and self.labels and _holds_marks(table, self.labels[0])
+        )
+        self.asked = tuple(header[index] for index in self.labels) if are_marks else ()
         self.signs = any(row[index] == "+" for index in self.labels for row in table.rows)
         self.where = {
             _named_column(header, name, "data.where"): {value.casefold() for value in values}
@@ -150,13 +186,15 @@ class _Rows:
 
     def fill(self, record: Record, row: Sequence[str], where: str) -> None:
         """Rows that name one image add up, as when there is one for each marked lesion."""
-        if len(self.labels) == 1:
+        if len(self.labels) == 1 and not self.asked:
             parts = (_number(part.strip()) for part in _labels_in(row[self.labels[0]]))
             record.cell = True
             if row[self.labels[0]].startswith("["):
                 record.notes += ("A list in brackets is read as the labels that it holds.",)
             record.labels.update(p for p in parts if _value(p) or (p == "-" and self.signs))
         else:
+            record.asked = self.asked
+            record.notes += self.notes
             for index in self.labels:
                 mark = _number(row[index]).casefold()
                 if mark not in PRESENT | ABSENT | UNCERTAIN:
@@ -172,12 +210,14 @@ class _Rows:
         record.columns |= {self.header[i]: row[i] for i in self.others if _value(row[i])}
 
 
-def read_manifest(file: Location, root: Location, source: Source) -> list[Record]:
-    return read_rows(file, _read(file, source), Locator(root), source)
+def read_manifest(file: Location, root: Location, source: Source, *, wide: bool) -> list[Record]:
+    return read_rows(file, _read(file, source), Locator(root), source, wide=wide)
 
 
-def read_rows(file: Location, table: Table, locator: Locator, source: Source) -> list[Record]:
-    meaning = _Rows(table, source)
+def read_rows(
+    file: Location, table: Table, locator: Locator, source: Source, *, wide: bool = False
+) -> list[Record]:
+    meaning = _Rows(table, source, wide)
     assert meaning.image is not None
     records: dict[str, Record] = {}
     left_out, used = [], set()

@@ -27,6 +27,7 @@ class Record:
     entry: Entry | None = None
     labels: set[str] = field(default_factory=set)
     uncertain: set[str] = field(default_factory=set)
+    asked: tuple[str, ...] = ()  # the labels that its table has a column for
     patient: str | None = None
     patient_guessed: bool = False  # from the look of its name
     split: str | None = None

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from orchestrator.data.locator import Locator, stem_of
-from orchestrator.data.manifest import find_table, read_rows, usual_roles
+from orchestrator.data.manifest import NO_LABELS, find_table, read_rows, usual_roles
 from orchestrator.data.records import Record, split_named
 from orchestrator.data.tables import Table, plain, read_sheet
 from orchestrator.errors import InputError, bullets
@@ -23,7 +23,6 @@ NUMBERED = re.compile(
     r"|(.*[_ -])?(train|val|test|all|raw|png|jpe?g|dicom)[a-z]*[_ -]images",
     re.I,
 )
-NO_LABELS = re.compile(r"(patient)?(age|sex|gender)|view(position)?|width|height|(study)?date")
 MIMIC = re.compile(r"(?:^|/)(p\d\d)/\1\d+/s\d+/")
 TO_KEEP_FOLDERS = "If the folders are the classes, move the table out, or set data.label_pattern."
 
@@ -173,8 +172,8 @@ def _refuse_storage(records: list[Record], sidecars: list[Sidecar]) -> None:
     images, tables = [r for r in records if not r.excluded], _tables(records)
     if any(MIMIC.search(record.image) for record in images):
         raise InputError(
-            "MIMIC's folders p10 to p19 are storage, not classes. Join its labels to its metadata "
-            f"on study_id, and set data.path to that table.{bullets(tables)}"
+            "MIMIC's folders p10 to p19 are storage, not classes. Set data.path to the folder "
+            f"that has its metadata and chexpert tables.{bullets(tables)}"
         )
     classes = _classes(images)
     may_label = any(one.has_more and not _is_metadata(one.name) for one in sidecars)

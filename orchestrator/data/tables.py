@@ -40,6 +40,7 @@ class Table(NamedTuple):
     rows: list[list[str]]
     lines: list[int]
     notes: tuple[str, ...] = ()
+    findings: tuple[str, ...] = ()  # its columns for them, where the set is known
 
 
 def plain(name: str) -> str:

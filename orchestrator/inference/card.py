@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from orchestrator.data.audit import alarms
-from orchestrator.stats.estimates import Estimates
-from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
-from orchestrator.stats.resampling import resample
+from orchestrator.inference.held_out import HeldOut
+from orchestrator.stats.names import METRICS
 from orchestrator.study.ledger import Ledger
-from orchestrator.study.results import averaged
 from orchestrator.study.unloaded import unloaded_weights
 from orchestrator.sweep.labels import columns, show
 from orchestrator.text import count, listed
@@ -49,23 +47,14 @@ def _training(ledger: Ledger, config_id: str) -> Iterator[str]:
 def model_card(ledger: Ledger, config_id: str) -> str:
     """Its scores are those of the exported weights, even if they were trained a second time."""
     folds, info = ledger.folds, ledger.store.info
-    by_fold = [
-        [r for name in ledger.members(config_id, fold) if (r := ledger.with_weights(name, fold))]
-        for fold in range(folds.count)
-    ]
-    rows = np.concatenate([folds.rows(fold) for fold in range(folds.count)])
-    scored = (
-        folds.labels[rows],
-        folds.places[rows],
-        np.concatenate([averaged(config_id, results).validation for results in by_fold])[None],
-    )
-    found = Estimates.of(*scored, folds.groups[rows], resample(folds.groups[rows], folds.seed))
-    overall = [[METRICS[m].title, _estimate(found.overall(m))] for m in LEADERBOARD_METRICS]
+    held = HeldOut.of(ledger, config_id)
+    by_fold, found, metrics = held.results, held.estimates(), folds.task.metrics
+    overall = [[METRICS[m].title, _estimate(found.overall(m))] for m in metrics.headline]
     measures = ("recall", "precision", "specificity", "auc")
     classes = [
         [
             entry["label"],
-            int(found.point.class_support()[k].item()),
+            round(found.point.per_class("support")[k].item()),
             *(_estimate(found.per_class(m)[:, k]) for m in measures),
         ]
         for k, entry in enumerate(info["audit"]["classes"])
@@ -96,7 +85,7 @@ def model_card(ledger: Ledger, config_id: str) -> str:
         "```sh\norchestrator predict THIS_FOLDER IMAGES --out predictions.csv\n```",
         "## Held-out scores\n\nWith 95% intervals that resample patients.",
         _table(["metric", "score"], overall),
-        _table(["class", "images", *measures], classes),
+        _table([folds.task.noun, "images", *measures], classes),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
         "## Training",

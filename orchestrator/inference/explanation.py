@@ -16,7 +16,7 @@ from orchestrator.models.gradcam import feature_maps
 from orchestrator.storage import Location
 from orchestrator.text import short_hash
 
-SIDE = 448
+SIDE, MOST_LINES = 448, 14
 
 
 def _stems(names: list[str]) -> list[str]:
@@ -34,8 +34,11 @@ def _overlay(
     model: Model, file: str, heat: np.ndarray, scores: np.ndarray, shown: int
 ) -> Image.Image:
     film = ImageOps.contain(read_image(file)[0].image, (SIDE, SIDE))
+    listed = {shown, *np.argsort(-scores)[:MOST_LINES].tolist()}
     lines = [f"Grad-CAM for {model.classes[shown]}"]
-    lines += [f"{scores[k]:.1%}  {model.classes[k]}" for k in np.argsort(-scores)]
+    lines += [
+        f"{scores[k]:.1%}  {model.classes[k]}" for k in sorted(listed, key=lambda k: -scores[k])
+    ]
     lines += ["The model was trained on synthetic phantoms."] * model.synthetic
     return pictures.captioned(pictures.joined([film, pictures.overlay(film, heat)], 2), lines)
 
@@ -59,13 +62,13 @@ def _features(model: Model, pixels: Pixels) -> Image.Image:
 def explain_files(
     model: Model, files: pd.Series, folder: Location, label: str | None
 ) -> pd.DataFrame:
-    """Each map is for `label`, or else for the predicted class."""
+    """Each map is for `label`, or else for the predicted class, or for every finding."""
     if label is not None and label not in model.classes:
         raise InputError(f"--class: '{label}' is not a class. {suggest(label, model.classes)}")
     problems = in_threads(lambda file: scan([file]).facts[0]["problem"], files)
     refuse_unreadable(pd.Series(files.index), pd.Series(list(problems)), REMOVE_THEM)
-    names, every = files.index.tolist(), []
-    stems = _stems(names)
+    names, every, written = files.index.tolist(), [], []
+    stems, class_stems = _stems(names), _stems([f"{name}.png" for name in model.classes])
     films = (
         {size: pixels[row : row + 1] for size, pixels in batch.pixels.items()}
         for batch in model.read(files.tolist())
@@ -73,14 +76,18 @@ def explain_files(
     )
     for stem, file, pixels in zip(stems, files, films, strict=True):
         every.append(scores := model.probabilities(pixels, [file])[0])
-        shown = int(scores.argmax()) if label is None else model.classes.index(label)
+        shown = model.task.explained(scores) if label is None else [model.classes.index(label)]
         drawn = {
-            "gradcam": _overlay(model, file, model.heat(pixels, shown), scores, shown),
-            "features": _features(model, pixels),
+            "gradcam" + f"_{model.classes[k]}" * bool(shown[1:]): (
+                "gradcam" + f"-{class_stems[k]}" * bool(shown[1:]),
+                _overlay(model, file, model.heat(pixels, k), scores, k),
+            )
+            for k in shown
         }
-        for kind, image in drawn.items():
+        drawn["features"] = "features", _features(model, pixels)
+        for kind, image in drawn.values():
             (folder / f"{stem}-{kind}.png").write(pictures.encoded(image), durable=False)
-    table = verdict_table(model, names, np.stack(every))
-    table["gradcam"], table["features"] = ([f"{s}-{kind}.png" for s in stems] for kind in drawn)
+        written.append({column: f"{stem}-{kind}.png" for column, (kind, _) in drawn.items()})
+    table = verdict_table(model, names, np.stack(every)).join(pd.DataFrame(written))
     write_predictions(table, folder / "predictions.csv")
     return table

@@ -47,11 +47,14 @@ def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
     description = {
         "format": MODEL_FORMAT,
         "config_id": config_id,
+        "task": model.task.name,
         "classes": model.classes,
         "channels": model.channels,
         "synthetic": model.synthetic,
         "members": [_described(member, backbone_files) for member in model.members],
     }
+    if model.thresholds is not None:
+        description["thresholds"] = dict(zip(model.classes, model.thresholds.tolist(), strict=True))
     try:
         for file, name in backbone_files.items():
             write_tensors(folder / name, read_tensors(ledger.store.backbones / file))

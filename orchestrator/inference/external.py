@@ -20,13 +20,14 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.inference.model import Model
 from orchestrator.inference.overlap import REASONS, leave_out_overlap
 from orchestrator.progress import Observer
+from orchestrator.stats.tasks import Task
 from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store, read_table, write_table
 from orchestrator.sweep.fields import validate
 from orchestrator.sweep.overrides import Overrides, PathLike, apply_overrides
 from orchestrator.sweep.schema import Data
-from orchestrator.text import left_out, probability_columns, short_hash
+from orchestrator.text import left_out, listed, probability_columns, short_hash
 
 RESERVED = ("validation", "test")
 
@@ -37,26 +38,37 @@ class ExternalSet(NamedTuple):
     data: Data
 
 
-def _match_classes(listing: Listing, classes: Sequence[str], dropped: pd.Series) -> None:
-    known = {name.casefold(): name for name in classes}
-    for label in sorted({*listing.images.label, *dropped}):
-        if label.casefold() not in known:
-            raise InputError(
-                f"The external set has the label '{label}', and the study has no such class. "
-                f"{suggest(label, classes)} Choose and map labels with --set "
-                f"'data.classes={{CLASS: LABEL}}'."
-            )
-    listing.images["label"] = listing.images.label.str.casefold().map(known)
+def _match_classes(listing: Listing, task: Task, dropped: pd.Series) -> None:
+    known = {name.casefold(): name for name in task.classes}
+    own = listing.task
+    # Further findings do no harm, whereas an image of another class could never be right.
+    strange = sorted(label for label in {*own.classes, *dropped} if label.casefold() not in known)
+    if strange and (task.essential or len(strange) == len(own.classes)):
+        raise InputError(
+            f"The external set has the label '{strange[0]}', and the study has no such class. "
+            f"{suggest(strange[0], task.classes)} Choose and map labels with --set "
+            f"'data.classes={{CLASS: LABEL}}'."
+        )
+    places = {name.casefold(): k for k, name in enumerate(own.classes)}
+    sources = [places.get(name.casefold(), -1) for name in task.classes]
+    listing.images["label"] = task.decode(task.adopt(own.encode(listing.images.label), sources))
+    if absent := [name for name, k in zip(task.classes, sources, strict=True) if k < 0]:
+        note = f"This set does not label {listed(absent)}, which the scores leave out."
+        listing.notes += () if task.essential else (note,)
+    if strange:
+        listing.notes += (f"The study has no such finding as {listed(strange)}.",)
 
 
 def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides) -> ExternalSet:
     """The study's selection of labels applies unless the overrides give another."""
-    studied, classes = store.read_sweep().data, store.info["classes"]
-    own = studied.classes
+    studied, task = store.read_sweep().data, store.folds.task
+    own, classes = studied.classes, task.classes
     written = apply_overrides({}, path, overrides)
     if others := written.keys() - {"data"}:
         raise InputError(f"--set {min(others)}: an external set takes only data settings.")
-    data = validate(Data, written["data"], "data")
+    data = validate(
+        Data, {"uncertain": studied.uncertain} | written["data"] | {"task": task.name}, "data"
+    )
     if inherited := bool(own and not data.classes):
         taken = {label.casefold() for labels in own.values() for label in labels}
         both = {c: own.get(c, ()) + (c,) * (c.casefold() not in taken) for c in classes}
@@ -71,7 +83,7 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
     unknown = reasons[reasons.str.startswith(UNWANTED) & inherited].str.removeprefix(
         f"{UNWANTED}: "
     )
-    _match_classes(listing, classes, unknown)
+    _match_classes(listing, task, unknown)
     place = Location.of(path)
     name = name or (place if place.is_folder() else place.parent).name
     if name in RESERVED:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from orchestrator.data.scan import scan
 from orchestrator.inference import pictures
+from orchestrator.inference.held_out import HeldOut
 from orchestrator.inference.model import Model
 from orchestrator.study.ledger import Ledger
 from orchestrator.sweep.configuration import Configuration
@@ -30,8 +31,10 @@ def _augmentations(ledger: Ledger, leader: str, files: Sequence[str]) -> list[di
     if (phase := next((one for one in phases if one.augmentation.active), None)) is None:
         return []
     folds, entries = ledger.folds, []
+    positive = folds.task.sides(folds.labels)[0]
     for k, label in enumerate(folds.classes[:MOST_CLASSES]):
-        rows = np.flatnonzero((folds.labels == k) & (folds.places >= 0))[:1]
+        if not (rows := np.flatnonzero(positive[:, k] & (folds.places[0] >= 0))[:1]).size:
+            continue
         pixels = scan(
             [files[int(rows[0])]], [phase.image_size], ledger.store.info["channels"]
         ).pixels
@@ -43,34 +46,42 @@ def _augmentations(ledger: Ledger, leader: str, files: Sequence[str]) -> list[di
     return entries
 
 
+def _cases(
+    positive: np.ndarray, negative: np.ndarray, called: np.ndarray, scores: np.ndarray
+) -> dict[str, list[tuple[int, int]]]:
+    """Images, each with a class: the surest false calls, and each class's surest true one."""
+    false, true = (np.where(called & side, scores, -1) for side in (negative, positive))
+    worst = np.argsort(-false.max(1), kind="stable")[:WORST]
+    best = enumerate(true.argmax(0).tolist())
+    return {
+        "errors": [(row, int(false[row].argmax())) for row in worst if false[row].max() >= 0],
+        "successes": [(row, k) for k, row in best if true[row, k] >= 0][:MOST_CLASSES],
+    }
+
+
 def make_gallery(ledger: Ledger, leader: str, files: Sequence[str]) -> dict[str, Any]:
     """Each image is explained by the fold model that did not train on it."""
-    folds, model = ledger.folds, Model.from_study(ledger, leader)
-    scores = np.full((len(folds.labels), len(folds.classes)), np.nan)
-    for result in ledger.results(leader):
-        scores[folds.rows(result.fold)] = result.validation
-    scored = np.flatnonzero(folds.places >= 0)
-    order = scored[np.argsort(scores[scored, folds.labels[scored]])]
-    wrong = scores[order].argmax(1) != folds.labels[order]
-    right = order[~wrong][::-1]
-    best = right[np.unique(folds.labels[right], return_index=True)[1]][:MOST_CLASSES]
-    chosen = {"errors": order[wrong][:WORST], "successes": best}
-    entries, rows = {}, np.concatenate(list(chosen.values()))
-    for fold in np.unique(folds.places[rows]):
-        held_out = model.of_fold(fold)
-        for row in rows[folds.places[rows] == fold]:
-            pixels, said = next(model.read([files[row]])).pixels, scores[row].argmax()
-            heat, film = (
-                held_out.heat(pixels, said),
-                pictures.picture(pixels[max(pixels)][0] / 255, SIZE),
-            )
-            entries[row] = _entry(
-                pictures.joined([film, pictures.overlay(film, heat)], 2),
-                f"Labelled {folds.classes[folds.labels[row]]}; "
-                f"predicted {folds.classes[said]} at {scores[row, said]:.0%}",
+    task, model, held = (
+        ledger.folds.task,
+        Model.from_study(ledger, leader),
+        HeldOut.of(ledger, leader),
+    )
+    first = held.repeats == 0
+    scores, (positive, negative) = held.probabilities[0, first], task.sides(held.labels[first])
+    chosen = _cases(positive, negative, task.calls(scores, model.thresholds), scores)
+    entries, cases = {}, [case for some in chosen.values() for case in some]
+    for fold in sorted({held.folds[row] for row, _ in cases}):
+        unseen = model.of_fold(fold)
+        for row, said in (case for case in cases if held.folds[case[0]] == fold):
+            pixels = next(model.read([files[held.rows[row]]])).pixels
+            film = pictures.picture(pixels[max(pixels)][0] / 255, SIZE)
+            entries[row, said] = _entry(
+                pictures.joined([film, pictures.overlay(film, unseen.heat(pixels, said))], 2),
+                f"Labelled {task.in_words(positive[[row]])[0] or 'without a finding'}; "
+                f"predicted {task.classes[said]} at {scores[row, said]:.0%}",
             )
     return {
         "config_id": leader,
         "augmentations": _augmentations(ledger, leader, files),
-        **{kind: [entries[row] for row in some] for kind, some in chosen.items()},
+        **{kind: [entries[case] for case in some] for kind, some in chosen.items()},
     }

@@ -11,21 +11,22 @@ from orchestrator.inference.saved import SavedMember, mixed_up
 from orchestrator.models.assembly import learned_names, trunks
 from orchestrator.models.classifier import Classifier, StateError, Trunk
 from orchestrator.scheduling.views import View
+from orchestrator.stats.tasks import Task
 from orchestrator.training.devices import Device
 from orchestrator.training.feeds import Feed, ImageFeed, fixed_features
 from orchestrator.training.scoring import compute_view, predict
 
 
 class Member:
-    def __init__(self, saved: SavedMember, classes: int, fast: bool, device: Device) -> None:
-        self.saved, self.classes, self.device = saved, classes, device
+    def __init__(self, saved: SavedMember, task: Task, fast: bool, device: Device) -> None:
+        self.saved, self.task, self.device = saved, task, device
         # However it was trained: each kind of processor rounds 16 bits in its own way.
         precision = "auto" if fast else "fp32"
         self.phase = saved.configuration.last.model_copy(update={"precision": precision})
         self.size = self.phase.image_size
 
     def _classifier(self, parts: list[Trunk], folds: list[int]) -> Classifier:
-        model = Classifier(parts, self.phase.head, len(folds), self.classes)
+        model = Classifier(parts, self.phase.head, len(folds), len(self.task.classes))
         learned = learned_names(parts, self.saved.configuration)
         for member, fold in enumerate(folds):
             try:
@@ -66,6 +67,5 @@ class Member:
                     views[key] = compute_view(branch.backbone, images, rows, None, branch.cut)
                 shared.append(views[key])
             feed = fixed_features(shared, self.device, is_cheap=pristine)
-        return np.concatenate(
-            [predict(one, feed, rows, self.phase.loss) for one in self.classifiers]
-        )
+        loss = self.task.loss(self.phase.loss)
+        return np.concatenate([predict(one, feed, rows, loss) for one in self.classifiers])

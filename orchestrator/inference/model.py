@@ -30,7 +30,7 @@ class Model(SavedModel):
     @cached_property
     def loaded(self) -> list[Member]:
         device = best_device(self.observer.notice)
-        return [Member(saved, len(self.classes), self.fast, device) for saved in self.members]
+        return [Member(saved, self.task, self.fast, device) for saved in self.members]
 
     def fold_probabilities(self, pixels: Pixels) -> np.ndarray:
         """[folds, images, classes], each fold the mean of its members."""

@@ -42,7 +42,8 @@ def gather(sources: Sequence[str | os.PathLike[str]], observer: Observer) -> pd.
 
 
 def verdict_table(model: Model, names: Sequence[str], scores: np.ndarray) -> pd.DataFrame:
-    table = pd.DataFrame({"image": names, "predicted": np.array(model.classes)[scores.argmax(1)]})
+    predicted = model.task.in_words(model.task.calls(scores, model.thresholds))
+    table = pd.DataFrame({"image": names, "predicted": predicted})
     return table.join(pd.DataFrame(scores, columns=probability_columns(model.classes)))
 
 

@@ -5,7 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from orchestrator.errors import DamagedFileError, InputError
+from orchestrator.inference.held_out import HeldOut
+from orchestrator.stats.tasks import Task, task_of
 from orchestrator.storage import Location
 from orchestrator.study.arrays import Header, Tensors, read_header, read_tensors
 from orchestrator.study.backbones import BackboneFacts, Backbones
@@ -13,7 +17,7 @@ from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import check_format
 from orchestrator.sweep.configuration import Configuration
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 
 def fold_file(fold: int) -> str:
@@ -89,16 +93,24 @@ def _check_files(folder: Location, members: list[SavedMember], checksums: dict[s
 
 @dataclass
 class SavedModel:
-    classes: Sequence[str]
+    task: Task
     channels: int
     synthetic: bool
     members: list[SavedMember]  # one, unless it is an ensemble
+    thresholds: np.ndarray | None = None  # [classes], where the task has them
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.task.classes
 
     @classmethod
     def from_study(cls, ledger: Ledger, config_id: str) -> Self:
         members = [_in_study(ledger, config_id, name) for name in ledger.members(config_id)]
         info = ledger.store.info
-        return cls(ledger.folds.classes, info["channels"], info["synthetic"], members)
+        task, held = ledger.folds.task, HeldOut.of(ledger, config_id)
+        thresholds = task.thresholds(held.labels, held.probabilities)
+        own = None if thresholds is None else thresholds[0]
+        return cls(task, info["channels"], info["synthetic"], members, own)
 
     @classmethod
     def from_folder(cls, folder: Location) -> Self:
@@ -109,7 +121,11 @@ class SavedModel:
         check_format(file, about.get("format"), MODEL_FORMAT)
         try:
             members = [_in_folder(folder, one) for one in about["members"]]
-            model = cls(about["classes"], about["channels"], about["synthetic"], members)
+            model = cls(task_of(about), about["channels"], about["synthetic"], members)
+            if thresholds := about.get("thresholds"):
+                model.thresholds = np.array(
+                    [thresholds[name] for name in model.classes], np.float32
+                )
         except (KeyError, TypeError):
             raise InputError(f"{file} is not as `export` wrote it. Export it again.") from None
         _check_files(folder, members, about.get("checksums", {}))

@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from orchestrator.data.dtypes import TEXT
+from orchestrator.data.listing import find_column
+from orchestrator.errors import InputError
 from orchestrator.reporting import effects, measures, subgroups
 from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
-from orchestrator.stats.intervals import FEWEST_PATIENTS, ROUNDING, against_leader, interval
-from orchestrator.stats.metrics import mean_defined
+from orchestrator.stats.intervals import ROUNDING, against_leader, interval
+from orchestrator.stats.metrics import FEWEST_PATIENTS, mean_defined
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import selection_corrected, win_share
 from orchestrator.study.ledger import STATES
@@ -20,11 +25,12 @@ from orchestrator.study.standings import rank_key
 from orchestrator.sweep.labels import show, varying
 
 DETAILED = 100
-SCORE_COLUMNS = [f"{name}{end}" for name in METRICS for end in ENDS]
+THREADS = 2  # each holds a part's predictions and its resamples
 TABLES = {
     **dict.fromkeys(("classes", "folds", "fold_classes", "held_out", "subgroups"), ("config_id",)),
     **dict.fromkeys(("confusion", "roc", "precision_recall", "calibration"), ("config_id",)),
     **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
+    **dict.fromkeys(("sites", "repeats", "thresholds"), ("config_id",)),
     "ensembles": ("config_id", "fold", "member"),
     "rungs": ("rung",),
     "effects": ("axis", "undefined"),
@@ -47,6 +53,11 @@ def _settings_table(settings: dict[str, dict[str, Any]]) -> pd.DataFrame:
 class Analysis:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options, self.metric = source, options, options.metric
+        if self.metric not in (known := source.task.metrics.every):
+            raise InputError(
+                f"--metric: {source.task.name} predictions have no {self.metric}. "
+                f"Choose from: {', '.join(known)}."
+            )
         self.sign = METRICS[self.metric].sign
         self.axes = varying(source.recipes)
         if len({row.get("source") for row in source.settings.values()}) > 1:
@@ -74,6 +85,10 @@ class Analysis:
             name: source.tables.get(name, stacked(self._parts[name], columns))
             for name, columns in TABLES.items()
         }
+        if not source.has_repeats:
+            self.tables = {
+                n: t.drop(columns="repeat", errors="ignore") for n, t in self.tables.items()
+            }
         self.tables["leaderboard"] = self.board
 
     @property
@@ -91,9 +106,7 @@ class Analysis:
         )
         board = rows[["config_id"]].join(_settings_table(self.source.settings), on="config_id")
         points = [
-            pd.DataFrame(
-                {"config_id": part.ids, self.metric: part.scores().overall(self.metric)[:, 0]}
-            )
+            pd.DataFrame({"config_id": part.ids, self.metric: part.scores(self.metric)[:, 0]})
             for block in self.validation
             for part in block.parts()
         ]
@@ -114,32 +127,50 @@ class Analysis:
         ]
         return board.iloc[sorted(range(len(keys)), key=keys.__getitem__)].reset_index(drop=True)
 
-    def _keep(self, tables: measures.Tables) -> None:
-        for name, table in tables:
-            self._parts[name].append(table)
+    def _measure_part(self, part: Block, detailed: bool) -> list[tuple[str, pd.DataFrame]]:
+        found = part.estimates(self.options.specificity)
+        tables = [*measures.metric_tables(part, found, intervals=detailed)]
+        tables += measures.curve_tables(part, found)
+        axes = {"config_id": part.ids, "split": [part.split]}
+        table = measures.overall_table(axes, part.task, found)
+        if part.split != "validation":
+            return [*tables, ("held_out", table)]
+        self._samples |= zip(part.ids, found.drawn.overall(self.metric), strict=True)
+        self._patients |= dict.fromkeys(part.ids, found.patients(self.metric))
+        spread = measures.deviations(part.task, found) if self.source.has_repeats else {}
+        return [*tables, ("scores", table.assign(**spread))]
 
-    def _measure_part(self, part: Block, *, detailed: bool) -> None:
-        classes, found = self.source.classes, part.estimates(self.options.specificity)
-        self._keep(measures.metric_tables(part, classes, found, intervals=detailed))
-        self._keep(measures.curve_tables(part, classes))
-        table = measures.overall_table({"config_id": part.ids, "split": [part.split]}, found)
-        self._parts["scores" if part.split == "validation" else "held_out"].append(table)
-        if part.split == "validation":
-            self._samples |= zip(part.ids, found.drawn.overall(self.metric), strict=True)
-            self._patients |= dict.fromkeys(part.ids, found.patients(self.metric))
+    def _give_thresholds(self, block: Block) -> None:
+        """A test or external set gets those of all the held-out predictions, if there are any."""
+        given = []
+        for name in block.ids:
+            home = self._block_of.get(name, block)
+            own = home.pick([home.ids.index(name)])
+            if (found := own.task.thresholds(own.labels, own.probabilities)) is None:
+                return
+            values = found[0] if name in self._block_of else np.full_like(found[0], np.nan)
+            given.append(np.broadcast_to(values, (len(block.rows), len(values))).view)
+        block.given_thresholds = given
 
     def _measure(self) -> None:
+        parts = []
         for block in self.source.blocks:
+            _ = block.cohort.weights
+            if block.split != "validation":
+                self._give_thresholds(block)
             detailed = self.detailed if block.split == "validation" else set(block.ids)
-            for part in block.parts(detailed):
-                self._measure_part(part, detailed=True)
-            for part in block.parts(set(block.ids) - detailed):
-                self._measure_part(part, detailed=False)
-        scores = stacked(self._parts["scores"], ["config_id", *SCORE_COLUMNS]).set_index(
-            "config_id"
-        )
+            parts += [(part, True) for part in block.parts(detailed)]
+            parts += [(part, False) for part in block.parts(set(block.ids) - detailed)]
+        with ThreadPoolExecutor(THREADS) as pool, threadpool_limits(1):
+            # Each works on a copy, whose predictions are freed with it.
+            for tables in pool.map(lambda job: self._measure_part(replace(job[0]), job[1]), parts):
+                for name, table in tables:
+                    self._parts[name].append(table)
+        ends = (*ENDS, "_sd") if self.source.has_repeats else ENDS
+        columns = [name + end for name in self.source.task.metrics.every for end in ends]
+        scores = stacked(self._parts["scores"], ["config_id", *columns]).set_index("config_id")
         self.board = self.board.drop(columns=self.metric).join(
-            scores[SCORE_COLUMNS].astype(float), on="config_id"
+            scores[columns].astype(float), on="config_id"
         )
         self.ranked = self.board.loc[self.ranked.index]
         self.backbone_best = self.board.loc[self.backbone_best.index]
@@ -147,11 +178,11 @@ class Analysis:
     def _left_out(self, position: int, resamples: np.ndarray) -> np.ndarray:
         name = self.ranked.config_id.iloc[position]
         block = self._block_of[name]
-        own, left_out = block.pick([block.ids.index(name)]), block.cohort.weights == 0
+        own, weights = block.pick([block.ids.index(name)]), block.cohort.weights
         if self.metric != "calibration_error":
-            return own.scores(left_out[:, resamples]).overall(self.metric)[0]
+            return own.scores(self.metric, weights[:, resamples] == 0)[0]
         # This metric rises as images get fewer, which has nothing to do with selection.
-        values = own.scores(left_out).overall(self.metric)[0]
+        values = own.scores(self.metric, weights == 0)[0]
         return values[resamples] - np.nanmean(values) + self.ranked[self.metric].iloc[position]
 
     def _resampled(self, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -197,11 +228,23 @@ class Analysis:
             samples, patients = self._resampled(rows)
             yield from effects.effect_tables(rows, self.axes, self.metric, samples, patients.min())
 
+    def _finalists(self) -> list[Block]:
+        names = {*self.ranked.config_id[:1], *self.backbone_best.config_id, *self.options.named}
+        return [
+            block.pick([i])
+            for block in self.validation
+            for i, name in enumerate(block.ids)
+            if name in names
+        ]
+
+    def _sites(self) -> Iterator[pd.DataFrame]:
+        for part in self._finalists():
+            yield from subgroups.site_tables(part, self.source.fold_names.get(part.ids[0], []))
+
     def _subgroups(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        finalists = {*self.ranked.config_id[:1], *self.backbone_best.config_id, *self.options.named}
-        parts = [part for block in self.validation for part in block.parts(finalists)]
+        parts = self._finalists()
         for name in names:
-            having = [part for part in parts if subgroups.find_column(part.cohort.images, name)]
+            having = [part for part in parts if find_column(part.cohort.images, name)]
             for part in having or parts:  # if none has the column, this says so
                 yield from subgroups.subgroup_tables(part, name)
 
@@ -218,8 +261,26 @@ class Analysis:
         self._parts["comparisons"] = [comparisons]
         self._parts["effects"] += self._effects()
         self._parts["subgroups"] += self._subgroups(self.options.subgroups)
+        self._parts["sites"] += self._sites()
         best = self.ranked.iloc[0]
         for end, value in zip(ENDS, self._corrected(), strict=True):
             for key, number in (("score", best[self.metric + end]), ("corrected", value)):
                 summary[key + end] = None if np.isnan(number) else float(number)
-        return summary | {"tied": int(comparisons.tied.sum())}
+        return summary | {"tied": int(comparisons.tied.sum())} | self._spread(best)
+
+    def _spread(self, best: pd.Series) -> dict[str, Any]:
+        """Of the leader's score, over classes, repeats and sites."""
+        task = self._block_of[best.config_id].task
+        classes = stacked(self._parts["classes"]).query("split == 'validation'")
+        found: dict[str, Any] = {"covered": list(task.covered)}
+        if self.metric == "auc":  # in site folds, a class may never meet another
+            found["covered"] = classes.label[
+                (classes.config_id == best.config_id) & classes.auc.notna()
+            ].tolist()
+        for table in ("repeats", "sites"):
+            rows = stacked(self._parts[table], ["config_id", self.metric])
+            scores = rows[self.metric][rows.config_id == best.config_id].dropna()
+            if len(scores) > 1:
+                ends = {"lowest": scores.min(), "highest": scores.max(), "sd": scores.std()}
+                found[table] = {"count": len(scores)} | {k: float(v) for k, v in ends.items()}
+        return found

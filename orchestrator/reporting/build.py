@@ -14,7 +14,7 @@ from orchestrator.reporting.analysis import TABLES, Analysis
 from orchestrator.reporting.combine import combine
 from orchestrator.reporting.from_study import read_study
 from orchestrator.reporting.from_table import read_predictions
-from orchestrator.reporting.measures import prediction_table
+from orchestrator.reporting.measures import prediction_tables
 from orchestrator.reporting.model import Options, Source
 from orchestrator.reporting.page import render_page
 from orchestrator.storage import Location
@@ -48,17 +48,22 @@ def is_current(store: Store, options: Options) -> bool:
 
 def _write_predictions(file: Location, source: Source) -> None:
     """A few configurations at a time, since the whole table can outgrow memory."""
-    keys = dict.fromkeys(("config_id", "fold", "split", "image", "patient", "label"), pa.string())
-    scores = dict.fromkeys(probability_columns(source.classes), pa.float64())
-    if all(block.probabilities.dtype == "float32" for block in source.blocks):
-        scores = dict.fromkeys(scores, pa.float32())
-    schema = pa.schema(keys | {"fold": pa.int32()} | scores)
+    task = source.task
+    keys = dict.fromkeys(("config_id", "repeat", "fold", "split", "image", "patient"), pa.string())
+    keys |= dict.fromkeys(("repeat", "fold"), pa.int32())
+    keys |= {name: pa.array(one).type for name, one in task.label_columns(task.encode(())).items()}
+    if not source.has_repeats:
+        del keys["repeat"]
+    narrow = all(block.fetchers[0]().dtype == "float32" for block in source.blocks)
+    scores = dict.fromkeys(
+        probability_columns(task.classes), pa.float32() if narrow else pa.float64()
+    )
+    schema = pa.schema(keys | scores)
     with ExitStack() as stack:
         draft = stack.enter_context(file.writing())
         writer = stack.enter_context(pq.ParquetWriter(draft, schema, use_dictionary=list(keys)))
-        for block in source.blocks:
-            for part in block.parts():
-                writer.write_table(pa.table(prediction_table(part, source.classes)).cast(schema))
+        for table in (table for block in source.blocks for table in prediction_tables(block)):
+            writer.write_table(table.select(schema.names).cast(schema))
 
 
 def _read_sources(places: Sequence[Location], options: Options) -> list[Source]:

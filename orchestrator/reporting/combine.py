@@ -36,7 +36,8 @@ def _pair(blocks: Sequence[Block]) -> None:
                 own = block.cohort.images
                 block.cohort = shared
                 block.rows = pd.Index(shared.images.image).get_indexer(own.image.iloc[block.rows])
-                if own.fold.nunique() == 1:  # or its AUC would be pooled, and its peers' averaged
+                # Without folds, its AUC would be pooled and its peers' averaged.
+                if own.fold.nunique() == 1 and not block.repeats.any():
                     block.folds = shared.images.fold.to_numpy()[block.rows]
 
 
@@ -45,6 +46,7 @@ def _prefix(source: Source) -> None:
         return config_id if config_id == source.name else f"{source.name}/{config_id}"
 
     source.settings = {renamed(k): {"source": source.name} | v for k, v in source.settings.items()}
+    source.fold_names = {renamed(name): one for name, one in source.fold_names.items()}
     for row in source.configurations:
         row["config_id"] = renamed(row["config_id"])
     for block in source.blocks:
@@ -59,6 +61,11 @@ def _prefix(source: Source) -> None:
 def combine(sources: Sequence[Source]) -> Source:
     first, seen = sources[0], list[str]()
     for source in sources:
+        if source.task.name != first.task.name:
+            raise InputError(
+                f"{first.name} is {first.task.name}, and {source.name} is {source.task.name}. "
+                "Report on them apart."
+            )
         if source.classes != first.classes:
             raise InputError(
                 f"{first.name} has the classes {', '.join(first.classes)}, and {source.name} has "
@@ -77,9 +84,10 @@ def combine(sources: Sequence[Source]) -> Source:
             tables[name].append(table)
     return Source(
         ", ".join(source.name for source in sources),
-        first.classes,
+        first.task,
         [row for source in sources for row in source.configurations],
         {name: row for source in sources for name, row in source.settings.items()},
         blocks,
         {name: stacked(parts, list(parts[0])) for name, parts in tables.items()},
+        fold_names={name: one for source in sources for name, one in source.fold_names.items()},
     )

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.dtypes import TEXT
-from orchestrator.reporting.analysis import Analysis
+from orchestrator.reporting.analysis import DETAILED, Analysis
 from orchestrator.reporting.effects import MOST_LEVELS
 from orchestrator.reporting.frames import ENDS
 from orchestrator.reporting.wording import name_of
 from orchestrator.stats.names import METRICS
 
-MOST_POINTS = 2000
+MOST_POINTS, MOST_CURVES = 2000, 1500
 Figure = dict[str, Any]
 
 
@@ -126,13 +126,18 @@ def contributions(analysis: Analysis) -> Iterator[Figure]:
         }
 
 
+def most_details(analysis: Analysis) -> int:
+    return max(2, min(DETAILED, MOST_CURVES // len(analysis.source.classes)))
+
+
 def details(analysis: Analysis) -> dict[str, Any]:
     """For each configuration that can be compared, its curves and matrices."""
     classes, tables = len(analysis.source.classes), analysis.tables
+    finalists = {*analysis.backbone_best.config_id, *analysis.options.named}
     found: dict[str, dict[str, Any]] = {
         name: {"name": name_of(analysis, name)}
-        for name in analysis.board.config_id
-        if name in analysis.detailed
+        for rank, name in enumerate(analysis.board.config_id)
+        if name in analysis.detailed and (rank < most_details(analysis) or name in finalists)
     }
     if not found:
         return found
@@ -143,7 +148,6 @@ def details(analysis: Analysis) -> dict[str, Any]:
         return ((found[name], part) for name, part in rows.groupby("config_id"))
 
     for table, key, column in (
-        ("confusion", "confusion", "count"),
         ("roc", "roc", "tpr"),
         ("precision_recall", "precision", "precision"),
         ("calibration", "said", "probability"),
@@ -151,6 +155,8 @@ def details(analysis: Analysis) -> dict[str, Any]:
     ):
         for entry, part in each(table):
             entry[key] = plain_numbers(part[column].to_numpy().reshape(classes, -1), 3)
+    for entry, part in each("confusion") if "present" not in tables["confusion"] else ():
+        entry["confusion"] = part["count"].to_numpy().reshape(-1, classes, classes).sum(0).tolist()
     for entry, part in each("classes"):
         scores = part.drop(columns=["config_id", "split", "label", "undefined"])
         entry["classes"] = dict(zip(scores, plain_numbers(scores.to_numpy().T, 3), strict=True))
@@ -158,7 +164,8 @@ def details(analysis: Analysis) -> dict[str, Any]:
     for entry, part in each("folds"):
         entry["folds"] = plain_numbers(part[analysis.metric], 3)
     for entry, part in each("history"):
-        means = part.groupby("epoch")[["train_loss", "log_loss", "accuracy"]].mean().reset_index()
+        part = part.rename(columns={analysis.source.task.metrics.curve: "own"})
+        means = part.groupby("epoch")[["train_loss", "log_loss", "own"]].mean().reset_index()
         means = means.iloc[:: 1 + len(means) // MOST_POINTS]
         entry["history"] = {name: plain_numbers(means[name]) for name in means}
     return found

@@ -2,23 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.data.audit import copies
-from orchestrator.data.classes import label_codes
 from orchestrator.data.dtypes import TEXT
 from orchestrator.data.folds import TEST
 from orchestrator.data.listing import COLUMN
 from orchestrator.reporting.frames import long_table, stacked
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Options, Source
 from orchestrator.reporting.stops import problem_table, rung_table
-from orchestrator.stats.names import LOSSES
+from orchestrator.shelf import Shelved
+from orchestrator.stats.tasks import Task
 from orchestrator.stats.weighting import class_weights
 from orchestrator.study.ledger import Ledger
-from orchestrator.study.results import HISTORY, Result
+from orchestrator.study.results import CURVES, Result
 from orchestrator.study.runs import seconds_spent
 from orchestrator.study.sketches import read_audited
 from orchestrator.study.store import Store, read_table
@@ -30,44 +31,57 @@ SUMMED = ("train_seconds", "feature_seconds")
 MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
 
 
-def _cohort(images: pd.DataFrame, classes: list[str], seed: int) -> Cohort:
+def _cohort(images: pd.DataFrame, task: Task, seed: int) -> Cohort:
     notes = (c for c in images if c.startswith(COLUMN) or c.endswith("_in_study"))
-    kept = ["image", "patient", "group", "fold", "digest", *notes]
-    labels = label_codes(images.label, classes)
-    return Cohort(images[kept].assign(label=labels).reset_index(drop=True), seed)
+    kept = ["image", "patient", "label", "group", "fold", "digest", *notes]
+    return Cohort(images[kept].reset_index(drop=True), task, seed)
 
 
-def _validation_blocks(ledger: Ledger, cohort: Cohort) -> Iterator[Block]:
-    by_folds = defaultdict(list)
+def _held_out_predictions(results: list[Result]) -> np.ndarray:
+    return np.concatenate([result.validation for result in results])
+
+
+def _validation_blocks(ledger: Ledger, images: pd.DataFrame) -> Iterator[Block]:
+    folds, by_folds = ledger.folds, defaultdict(list)
     for name in ledger.names:
         if (results := ledger.results(name)) and not any(r.diverged for r in results):
             by_folds[tuple(result.fold for result in results)].append(name)
-    places = cohort.images.fold.to_numpy()
-    for folds, ids in by_folds.items():
-        rows = np.concatenate([np.flatnonzero(places == fold) for fold in folds])
-        scores = np.stack([np.concatenate([r.validation for r in ledger.results(n)]) for n in ids])
-        yield Block(ids, "validation", cohort, rows, places[rows], scores)
+    scored = np.flatnonzero((folds.places >= 0).any(0))
+    own = images.iloc[scored]
+    cohort = _cohort(own.assign(fold=own.fold.clip(lower=0)), folds.task, folds.seed)
+    for some, ids in by_folds.items():
+        rows, *places = folds.scored(some)
+        fetchers: list[Shelved] = [partial(_held_out_predictions, ledger.results(n)) for n in ids]
+        yield Block(ids, "validation", cohort, scored.searchsorted(rows), *places, fetchers)
 
 
 def _held_out_block(ids: list[str], split: str, cohort: Cohort, scores: np.ndarray) -> Block:
     rows = np.arange(len(cohort.images))
-    return Block(ids, split, cohort, rows, np.full(len(rows), ALL_FOLDS), scores)
+    places = np.zeros(len(rows), int), np.full(len(rows), ALL_FOLDS)
+    return Block(ids, split, cohort.fitted(), rows, *places, [one.view for one in scores])
 
 
-def _external_sets(store: Store, classes: list[str]) -> Iterator[tuple[Block, pd.DataFrame]]:
+def _external_sets(store: Store, task: Task) -> Iterator[tuple[Block, pd.DataFrame]]:
     """Each set's predictions, and what was left out of it."""
     for name in store.external.files():
         if (file := store.external / name).name == "predictions.parquet":
             table = read_table(file).to_pandas()
             ids = list(table.config_id.unique())
             first, split = table[table.config_id == ids[0]], table.split.iloc[0]
-            scores = table[probability_columns(classes)].to_numpy(np.float32)
-            cohort = _cohort(first.assign(fold=ALL_FOLDS), classes, 0)
+            scores = table[probability_columns(task.classes)].to_numpy(np.float32)
+            cohort = _cohort(first.assign(fold=ALL_FOLDS), task, 0)
             block = _held_out_block(ids, split, cohort, scores.reshape(len(ids), len(first), -1))
             yield (
                 block,
                 read_table(file.parent / "exclusions.parquet").to_pandas().assign(split=split),
             )
+
+
+def _by_repeat(table: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
+    """A study numbers its folds on through the repeats, and a report within each."""
+    repeats, table["fold"] = divmod(table.fold, ledger.folds.in_a_repeat)
+    table.insert(list(table).index("fold"), "repeat", repeats)
+    return table
 
 
 def _behind(ledger: Ledger, name: str, fold: int) -> list[list[Result]]:
@@ -97,7 +111,7 @@ def _row(ledger: Ledger, name: str) -> dict[str, Any]:
 
 
 def _history(ledger: Ledger) -> pd.DataFrame:
-    ids, places, curves = [], [np.zeros((0, 3), int)], [np.zeros((0, len(HISTORY)))]
+    ids, places, curves = [], [np.zeros((0, 3), int)], [np.zeros((0, len(CURVES)))]
     for name in ledger.settings:
         for fold in [result.fold for result in ledger.results(name)] or [0] * (
             name in ledger.drops
@@ -112,9 +126,10 @@ def _history(ledger: Ledger) -> pd.DataFrame:
                     ids += [name] * epochs
                     start += epochs
     where = pd.DataFrame(np.concatenate(places), columns=["fold", "phase", "epoch"])
-    table = where.join(pd.DataFrame(np.concatenate(curves), columns=list(HISTORY)))
+    names = [*CURVES[:2], ledger.folds.task.metrics.curve]
+    table = where.join(pd.DataFrame(np.concatenate(curves), columns=names))
     table.insert(0, "config_id", pd.array(ids, dtype=TEXT))
-    return table.dropna(subset=list(HISTORY), how="all")
+    return table.dropna(subset=names, how="all")
 
 
 def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
@@ -122,16 +137,15 @@ def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
     folds, settings = ledger.folds, ledger.settings[name]
     for phase in settings["then"]:
         settings = settings | phase
-    parts = []
+    loss, parts = folds.task.loss(settings["loss"]), []
     for fold in range(folds.count):
         spared = bool(settings["early_stopping"]) or settings["hold_out"]
         rows, _ = folds.training_rows(fold, early_stopping=spared)
-        counts = np.bincount(folds.labels[rows], minlength=len(folds.classes))
-        before = np.stack([counts, counts.sum() - counts]) / counts.sum()
-        after = before * class_weights(settings["loss"], counts, folds.focus, settings["c"])
-        parts.append([before, after])
+        counts = folds.task.sides(folds.labels[rows]).sum(1)
+        before = counts / len(rows)
+        parts.append([before, before * class_weights(loss, counts, folds.focus, settings["c"])])
     # Softmax has no term for negatives.
-    sides = ["positives", "negatives"][: 2 if LOSSES[settings["loss"]].sigmoid else 1]
+    sides = ["positives", "negatives"][: 2 if loss.sigmoid else 1]
     before, after = np.mean(parts, axis=0)[:, : len(sides)]
     axes = {"config_id": [name], "side": sides, "label": folds.classes}
     return long_table(axes, before=before, after=after)
@@ -144,7 +158,7 @@ def _ensembles(ledger: Ledger) -> pd.DataFrame:
         for fold, members in enumerate(by_fold)
         for member in members
     )
-    return pd.DataFrame(rows, columns=["config_id", "fold", "member"])
+    return pd.DataFrame(rows, columns=["config_id", "fold", "member"]).astype({"fold": int})
 
 
 def _provenance(ledger: Ledger) -> dict[str, list[str]]:
@@ -161,25 +175,25 @@ def _provenance(ledger: Ledger) -> dict[str, list[str]]:
 
 def read_study(store: Store, options: Options) -> Source:
     dataset, sweep = read_audited(store), store.read_sweep()
-    info, images, classes = dataset.info, dataset.images, dataset.info["classes"]
+    info, images, task = dataset.info, dataset.images, dataset.task
     # The finalists follow the study's own metric, whatever this report ranks by.
     ledger, seed = Ledger(store, sweep.search.metric), info["validation"]["seed"]
-    blocks = list(_validation_blocks(ledger, _cohort(images[images.fold >= 0], classes, seed)))
+    blocks = list(_validation_blocks(ledger, images))
     finalists = ledger.standings.finalists([*sweep.report.configurations, *options.named])
     if finalists and len(sealed := images[images.fold == TEST]):
         scores = [np.mean([r.test for r in ledger.results(name)], axis=0) for name in finalists]
-        cohort = _cohort(sealed, classes, seed)
+        cohort = _cohort(sealed, task, seed)
         blocks.append(_held_out_block(finalists, "test", cohort, np.stack(scores)))
-    external = list(_external_sets(store, classes))
+    external = list(_external_sets(store, task))
     blocks += [block for block, _ in external]
     tables = {
-        "history": _history(ledger),
-        "problems": problem_table(ledger),
+        "history": _by_repeat(_history(ledger), ledger),
+        "problems": _by_repeat(problem_table(ledger), ledger),
         "rungs": rung_table(ledger),
         "contributions": stacked(
             _contributions(ledger, name) for name in finalists if name in ledger.settings
         ),
-        "ensembles": _ensembles(ledger),
+        "ensembles": _by_repeat(_ensembles(ledger), ledger),
         "exclusions": pd.concat([dataset.exclusions, *(table for _, table in external)]),
         "copies": copies(images),
     }
@@ -205,11 +219,12 @@ def read_study(store: Store, options: Options) -> Source:
     }
     return Source(
         store.root.name,
-        classes,
+        task,
         [_row(ledger, name) for name in ledger.names],
         columns_by_id(ledger.settings)
         | {name: {"backbone": "ensemble"} for name in ledger.ensembles},
         blocks,
         tables,
         study,
+        fold_names=dict.fromkeys(ledger.names, info.get("fold_names", [])),
     )

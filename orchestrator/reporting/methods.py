@@ -8,7 +8,8 @@ from orchestrator.reporting.model import Source
 from orchestrator.reporting.wording import is_adaptive
 from orchestrator.search.racing import CERTAINTY
 from orchestrator.stats.names import METRICS
-from orchestrator.stats.resampling import RESAMPLES
+from orchestrator.stats.resampling import resamples_for
+from orchestrator.stats.tasks import task_of
 from orchestrator.sweep.labels import show
 from orchestrator.text import count, listed
 
@@ -19,8 +20,10 @@ def _design(study: dict[str, Any]) -> Iterator[str]:
     found, validation = study["audit"], study["validation"]
     counts = listed([f"{entry['label']}: {entry['images']:,}" for entry in found["classes"]])
     kind = "synthetic chest phantoms" if study["synthetic"] else "chest radiographs"
-    total = sum(entry["images"] for entry in found["classes"])
-    unknown = round(sum(entry["images"] * entry["without_patient"] for entry in found["classes"]))
+    # An audit of format 1 counts only by class, which there gives the same.
+    total = found.get("images", sum(entry["images"] for entry in found["classes"]))
+    by_class = sum(entry["images"] * entry["without_patient"] for entry in found["classes"])
+    unknown = found.get("without_patient", round(by_class))
     yield (
         f"We used {total:,} {kind} ({counts}), of which {total - unknown:,} came from "
         f"{count(found['patients'], 'identified patient')}."
@@ -29,12 +32,12 @@ def _design(study: dict[str, Any]) -> Iterator[str]:
         yield (
             f"A test set of {count(study['test_images'], 'image')} was sealed before any training."
         )
-    how = (
-        f"{validation['folds']}-fold cross-validation"
-        if validation["folds"] > 1
-        else "one held-out split"
-    )
-    made = "as given with the data" if study["given_validation"] else "stratified by class"
+    folds, sites = validation["folds"], len(study.get("fold_names", ()))
+    how = f"{sites or folds}-fold cross-validation" if folds != 1 else "one held-out split"
+    how += f", repeated {repeats} times" if (repeats := validation.get("repeats", 1)) > 1 else ""
+    made = f"stratified by {task_of(study).noun}"
+    if study["given_validation"] or sites:
+        made = f"leaving out each {folds} in turn" if sites else "as given with the data"
     kept = "Images of one identified patient, and copies" if found["patients"] else "Copies"
     yield f"Models were compared by {how}, {made} (seed {validation['seed']})."
     held = "were not all kept" if found["leaked"] else "were kept"
@@ -102,12 +105,13 @@ def methods(analysis: Analysis, source: Source) -> str:
         if study
         else ["These predictions were made elsewhere."]
     )
+    resamples = resamples_for(max((len(one.cohort.images) for one in source.blocks), default=0))
     sentences = [
         *opening,
         f"Configurations were ranked by {METRICS[analysis.metric].title}.",
-        "AUC is the macro one-against-rest value averaged over folds; accuracy, kappa and the "
-        "confusion matrices pool the held-out predictions.",
-        f"Standard errors come from {RESAMPLES:,} bootstrap resamples of patients (or of images, "
+        source.task.method,
+        *["Scores are means over the repeats, resampled together."] * source.has_repeats,
+        f"Standard errors come from {resamples:,} bootstrap resamples of patients (or of images, "
         "where none is known). The 95% intervals are Wilson's at the effective sample size "
         "(log-normal for losses, normal for differences), with Student's t for the number of "
         "patients. They hold the trained models fixed, and so leave out the variation from "

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.shelf import Shelved, at_once
 from orchestrator.stats.estimates import Estimates
 from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample
+from orchestrator.stats.tasks import Task
 
 ALL_FOLDS = -1  # stands for the fold where the fold models scored an image together
 # Bounds the memory that resampling takes.
@@ -21,63 +23,135 @@ MODELS_AT_ONCE = 128
 class Cohort:
     """Images that are resampled together. Scores on one cohort are paired."""
 
-    images: pd.DataFrame  # image, patient, label (an index), group, fold, and a manifest's columns
+    images: pd.DataFrame  # image, patient, label, group, fold, and a manifest's columns
+    task: Task
     seed: int = 0
 
     @cached_property
+    def labels(self) -> np.ndarray:
+        return self.task.encode(self.images.label)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return self.images.group.to_numpy()
+
+    @cached_property
     def weights(self) -> np.ndarray:
-        return resample(self.images.group.to_numpy(), self.seed)
+        return resample(self.groups, self.seed)
+
+    def fitted(self) -> "Cohort":
+        """With a task that knows which classes are too rare here."""
+        self.task = self.task.on(self.labels, self.groups)
+        return self
 
 
 @dataclass
 class Block:
-    """Configurations that scored the same rows of a cohort, in the same folds."""
+    """Configurations that scored the same rows of a cohort, in the same folds.
+
+    Predictions are loaded when they are asked for, so ask only its `parts` for them.
+    """
 
     ids: list[str]
     split: str
     cohort: Cohort
-    rows: np.ndarray
+    rows: np.ndarray  # an image has one for each repeat that scored it
+    repeats: np.ndarray
     folds: np.ndarray
-    probabilities: np.ndarray  # [configurations, rows, classes]
+    fetchers: list[Shelved]  # each configuration's [rows, classes]
+    # Each configuration's [rows, classes], where they come from other images than the block's.
+    given_thresholds: list[Shelved] | None = None
+    own_task: Task | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.own_task or self.cohort.task
 
     @property
     def labels(self) -> np.ndarray:
-        return self.cohort.images.label.to_numpy()[self.rows]
+        return self.cohort.labels[self.rows]
 
-    def scores(self, weights: np.ndarray | None = None) -> Scores:
-        """`weights` has a row for each image of the cohort."""
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """[configurations, rows, classes]"""
+        return np.stack([fetch() for fetch in self.fetchers])
+
+    @cached_property
+    def thresholds(self) -> np.ndarray | None:
+        if self.given_thresholds is not None:
+            return np.stack([fetch() for fetch in self.given_thresholds])
+        groups = self.cohort.groups[self.rows]
+        scored = self.labels, self.folds, self.probabilities
+        return self.task.own_thresholds(*scored, groups, self.repeats)
+
+    def scores(self, metric: str, weights: np.ndarray | None = None) -> np.ndarray:
+        """[configurations, weightings]. `weights` has a row for each image of the cohort."""
         drawn = None if weights is None else weights[self.rows]
-        return Scores.of(self.labels, self.folds, self.probabilities, drawn)
+        thresholds = None if metric in self.task.metrics.for_search else self.thresholds
+        scored = self.labels, self.folds, self.probabilities
+        found: Scores = self.task.scores(
+            *scored, drawn, repeats=self.repeats, thresholds=thresholds
+        )
+        return found.overall(metric)
 
     def estimates(self, specificity: float = 0.9) -> Estimates:
-        groups, weights = self.cohort.images.group.to_numpy(), self.cohort.weights
         scored = self.labels, self.folds, self.probabilities
-        return Estimates.of(*scored, groups[self.rows], weights[self.rows], specificity)
+        drawn = self.cohort.groups[self.rows], self.cohort.weights[self.rows]
+        return Estimates.of(
+            self.task,
+            *scored,
+            *drawn,
+            specificity,
+            repeats=self.repeats,
+            thresholds=self.thresholds,
+        )
 
     def pick(self, positions: Sequence[int]) -> "Block":
-        ids = [self.ids[position] for position in positions]
-        return replace(self, ids=ids, probabilities=self.probabilities[list(positions)])
+        def some(values: list[Any]) -> list[Any]:
+            return [values[position] for position in positions]
+
+        given = self.given_thresholds and some(self.given_thresholds)
+        return replace(
+            self, ids=some(self.ids), fetchers=some(self.fetchers), given_thresholds=given
+        )
 
     def where(self, mask: np.ndarray) -> "Block":
-        scores = self.probabilities[:, mask]
-        return replace(self, rows=self.rows[mask], folds=self.folds[mask], probabilities=scores)
+        """Some of its rows, under the thresholds that they have here."""
+        rows, thresholds = self.rows[mask], self.thresholds
+        images = np.unique(rows)
+        return Block(
+            *(self.ids, self.split, self.cohort, rows, self.repeats[mask], self.folds[mask]),
+            [one.view for one in self.probabilities[:, mask]],
+            None if thresholds is None else [one.view for one in thresholds[:, mask]],
+            self.task.on(self.cohort.labels[images], self.cohort.groups[images]),
+        )
 
     def parts(self, among: set[str] | None = None) -> Iterator["Block"]:
         positions = [i for i, name in enumerate(self.ids) if among is None or name in among]
-        for start in range(0, len(positions), MODELS_AT_ONCE):
-            yield self.pick(positions[start : start + MODELS_AT_ONCE])
+        step = min(MODELS_AT_ONCE, at_once(len(self.rows) * len(self.task.classes)))
+        for start in range(0, len(positions), step):
+            yield self.pick(positions[start : start + step])
 
 
 @dataclass
 class Source:
     name: str
-    classes: list[str]
+    task: Task
     configurations: list[dict[str, Any]]  # config_id, status, folds_done and measurements
     settings: dict[str, dict[str, Any]]  # by config_id, as columns
     blocks: list[Block]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # passed on as they are
     study: dict[str, Any] | None = None  # what only a study can tell
     patients_in_several_folds: int = 0
+    fold_names: dict[str, list[str]] = field(default_factory=dict)  # by config_id, for sites
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.task.classes)
+
+    @property
+    def has_repeats(self) -> bool:
+        return any(block.repeats.any() for block in self.blocks)
 
     @property
     def ensembles(self) -> set[str]:

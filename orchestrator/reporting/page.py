@@ -9,11 +9,11 @@ import jinja2
 import pandas as pd
 
 from orchestrator.data.classes import choose_focus
-from orchestrator.reporting import figures, sections, wording
-from orchestrator.reporting.analysis import DETAILED, Analysis
+from orchestrator.reporting import figures, findings, sections, wording
+from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.methods import methods
 from orchestrator.reporting.model import Source
-from orchestrator.stats.names import LEADERBOARD_METRICS, METRICS
+from orchestrator.stats.names import METRICS
 from orchestrator.sweep.labels import show
 from orchestrator.text import count, duration, listed
 
@@ -34,7 +34,7 @@ def _status(state: str, tied: bool, folds: int, epoch: Any) -> str:
 
 def _leaderboard(analysis: Analysis) -> dict[str, Any]:
     board = analysis.board.head(MOST_ROWS)
-    metrics = list(dict.fromkeys([analysis.metric, *LEADERBOARD_METRICS]))
+    metrics = list(dict.fromkeys([analysis.metric, *analysis.source.task.metrics.headline]))
     columns = {
         key: figures.plain_numbers(board[[key, f"{key}_low", f"{key}_high"]]) for key in metrics
     }
@@ -59,6 +59,7 @@ def _leaderboard(analysis: Analysis) -> dict[str, Any]:
             {"name": METRICS[key].title, "sign": METRICS[key].sign, "values": columns[key]}
             for key in metrics
         ],
+        "deviations": figures.plain_numbers(board.get(f"{analysis.metric}_sd", [])),
         "differences": figures.plain_numbers(differences),
     }
 
@@ -77,6 +78,7 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
     }
     data = {
         "classes": classes,
+        "curve": METRICS[analysis.source.task.metrics.curve].title,
         "metric": METRICS[analysis.metric].title,
         "specificity": analysis.options.specificity,
         "board": _leaderboard(analysis),
@@ -99,12 +101,15 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         cautions=wording.cautions(analysis, sources),
         total=len(analysis.board),
         most_rows=MOST_ROWS,
-        detailed=DETAILED,
+        detailed=figures.most_details(analysis),
         comparable=len(details),
         drawn=drawn,
         entangled=listed(wording.entangled(analysis)),
         adaptive=listed(wording.adaptive_methods(sources)),
         dropping=any(study["dropped_by"] for study in studies),
+        findings=list(findings.findings(analysis)),
+        sites=list(findings.sites(analysis)),
+        repeats=list(findings.repeats(analysis)),
         ensembles=list(sections.ensembles(analysis)),
         backbones=list(sections.backbones(analysis)),
         subgroups=list(sections.subgroups(analysis)),

@@ -1,14 +1,22 @@
 """The page's fixed tables, as text. Nothing here may name a patient, an image or a path."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 import pandas as pd
 
 from orchestrator.reporting.analysis import Analysis
+from orchestrator.reporting.cells import (
+    Cell,
+    Table,
+    named,
+    score,
+    score_table,
+    why_undefined,
+    words,
+)
 from orchestrator.reporting.effects import levels
 from orchestrator.reporting.model import Source
-from orchestrator.reporting.wording import name_of, number, span
+from orchestrator.reporting.wording import name_of, number
 from orchestrator.stats.names import METRICS
 from orchestrator.text import count
 
@@ -17,71 +25,23 @@ MOST_ROWS = 200
 FEWEST_PATIENTS_SHOWN = 5
 
 
-class Cell(NamedTuple):
-    text: str
-    note: str = ""
-    numeric: bool = True
-    shade: float | None = None  # from 0 to 1
-
-
-class Table(NamedTuple):
-    caption: str
-    header: list[str]
-    rows: list[list[Cell]]
-    footnote: str = ""
-
-
-def _words(text: object, note: str = "") -> Cell:
-    return Cell(str(text), note, numeric=False)
-
-
-def _score(row: Any, key: str) -> Cell:
-    return Cell(number(row[key]), span(row, key))
-
-
-def _shown(analysis: Analysis) -> list[str]:
-    return list(dict.fromkeys([analysis.metric, "auc", "accuracy", "balanced_accuracy", "kappa"]))
-
-
-def _score_table(
-    analysis: Analysis,
-    caption: str,
-    first: list[str],
-    rows: list[tuple[list[Cell], Any]],
-    footnote: str = "",
-) -> Table:
-    keys = _shown(analysis)
-    body = [[*cells, *(_score(row, key) for key in keys)] for cells, row in rows]
-    return Table(caption, [*first, *(METRICS[key].title for key in keys)], body, footnote)
-
-
-def _named(analysis: Analysis, config_id: str) -> Cell:
-    name = name_of(analysis, config_id)
-    return _words(name, config_id if name != config_id else "")
-
-
-def _why_undefined(rows: pd.DataFrame) -> str:
-    reasons = ", or where ".join(filter(None, rows.undefined.unique()))
-    return reasons and f"Undefined where {reasons}."
-
-
 def ensembles(analysis: Analysis) -> Iterator[Table]:
     table, board = analysis.tables["ensembles"], analysis.board.set_index("config_id")
     for name, part in table.groupby("config_id"):
-        folds = part.groupby("member").fold.agg(lambda some: ", ".join(map(str, some)))
+        folds = part.groupby("member").fold.agg(lambda some: ", ".join(map(str, sorted({*some}))))
         rows = [
-            ([_named(analysis, member), _words(folds[member])], board.loc[member])
+            ([named(analysis, member), words(folds[member])], board.loc[member])
             for member in board.index[board.index.isin(folds.index)]
         ]
-        whole = [_named(analysis, name), _words("all")], board.loc[name]
-        yield _score_table(analysis, "", ["member", "in folds"], [whole, *rows])
+        whole = [named(analysis, name), words("all")], board.loc[name]
+        yield score_table(analysis, "", ["member", "in folds"], [whole, *rows])
 
 
 def backbones(analysis: Analysis) -> Iterator[Table]:
     best = analysis.backbone_best
     if len(best):
-        rows = [([_named(analysis, row.config_id)], row) for _, row in best.iterrows()]
-        yield _score_table(analysis, "The best of each backbone", ["configuration"], rows)
+        rows = [([named(analysis, row.config_id)], row) for _, row in best.iterrows()]
+        yield score_table(analysis, "The best of each backbone", ["configuration"], rows)
     board, best = analysis.singles, best[best.index.isin(analysis.singles.index)]
     for axis in ("optimizer", "batch_size"):
         if axis in analysis.axes and len(best):
@@ -92,7 +52,7 @@ def backbones(analysis: Analysis) -> Iterator[Table]:
             grid, low, high = grid.loc[best.backbone], grid.min().min(), grid.max().max()
             body = [
                 [
-                    _words(name),
+                    words(name),
                     *(
                         Cell("–")
                         if pd.isna(v)
@@ -113,13 +73,13 @@ def subgroups(analysis: Analysis) -> Iterator[Table]:
     table = table[table.config_id == analysis.leader]
     for column, part in table.groupby("column", sort=False) if len(table) else ():
         shown = part[part.patients >= FEWEST_PATIENTS_SHOWN]
-        rows = [([_words(row.value), Cell(f"{row.images:,}")], row) for _, row in shown.iterrows()]
+        rows = [([words(row.value), Cell(f"{row.images:,}")], row) for _, row in shown.iterrows()]
         hidden = (
             f"Not shown, with under {FEWEST_PATIENTS_SHOWN} patients: "
             f"{count(len(part) - len(shown), 'value')}. "
         )
-        footnote = hidden * (len(shown) < len(part)) + _why_undefined(shown)
-        yield _score_table(analysis, f"The leader by {column}", [column, "images"], rows, footnote)
+        footnote = hidden * (len(shown) < len(part)) + why_undefined(shown)
+        yield score_table(analysis, f"The leader by {column}", [column, "images"], rows, footnote)
 
 
 def _about_split(split: str, sources: Sequence[Source]) -> tuple[str, str]:
@@ -145,21 +105,21 @@ def held_out(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
     table, classes = analysis.tables["held_out"], analysis.tables["classes"]
     for split, part in table.groupby("split", sort=False) if len(table) else ():
         title, about = _about_split(split, sources)
-        footnote = f"{about} {_why_undefined(part)}"
+        footnote = f"{about} {why_undefined(part)}"
         rows = [
-            ([_named(analysis, row.config_id), Cell(f"{row.images:,}")], row)
+            ([named(analysis, row.config_id), Cell(f"{row.images:,}")], row)
             for _, row in part.head(MOST_ROWS).iterrows()
         ]
-        yield _score_table(analysis, title, ["configuration", "images"], rows, footnote)
+        yield score_table(analysis, title, ["configuration", "images"], rows, footnote)
         first = next((c for c in part.config_id if c == analysis.leader), part.config_id.iloc[0])
         own = classes[(classes.split == split) & (classes.config_id == first)]
         keys = ["recall", "precision", "specificity", "auc"]
         body = [
-            [_words(row.label), Cell(f"{row.support:,}"), *(_score(row, key) for key in keys)]
+            [words(row.label), Cell(f"{row.support:,}"), *(score(row, key) for key in keys)]
             for _, row in own.iterrows()
         ]
         caption = f"{title}, by class, for {name_of(analysis, first)}"
-        yield Table(caption, ["class", "images", *keys[:-1], "AUC"], body, _why_undefined(own))
+        yield Table(caption, ["class", "images", *keys[:-1], "AUC"], body, why_undefined(own))
 
 
 def data(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
@@ -169,7 +129,7 @@ def data(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
         found, of = source.study["audit"], f" of {source.name}" * (len(sources) > 1)
         rows = [
             [
-                _words(e["label"]),
+                words(e["label"]),
                 Cell(f"{e['images']:,}"),
                 Cell(f"{e['patients']:,}"),
                 Cell(f"{e['without_patient']:.0%}"),
@@ -180,27 +140,32 @@ def data(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
             f"Pictures that occur more than once: {found['exact_copies']} exactly, "
             f"{found['near_copies']} resized or edited."
         ]
+        if ignored := sum(entry.get("ignored", 0) for entry in found["classes"]):
+            notes.append(f"Ignored as uncertain or not given: {count(ignored, 'label')}.")
         notes += [
             f"Left out, {reason}: {number:,}." for reason, number in found["exclusions"].items()
         ]
         yield Table(
             f"Classes{of}",
-            ["class", "images", "known patients", "without a patient id"],
+            [source.task.noun, "images", "known patients", "without a patient id"],
             rows,
             " ".join(notes),
         )
-        seen = [(s["sees"], s["accuracy"], s["auc"], *s["class_auc"]) for s in found["shortcuts"]]
+        two = source.task.metrics.headline[1::-1]
+        seen = {s["sees"]: [*(s[key] for key in two), *s["class_auc"]] for s in found["shortcuts"]}
         if own := [name for name in analysis.ranked.config_id if name in source.settings][:1]:
-            best, classes = (
-                analysis.ranked.set_index("config_id").loc[own[0]],
-                analysis.tables["classes"],
-            )
+            best = analysis.ranked.set_index("config_id").loc[own[0]]
+            classes = analysis.tables["classes"]
             by_class = classes[(classes.config_id == own[0]) & (classes.split == "validation")].auc
-            seen.insert(0, ("the whole image (the leader)", best.accuracy, best.auc, *by_class))
+            seen = {"the whole image (the leader)": [*best[list(two)], *by_class]} | seen
+        titles = [*(METRICS[key].title for key in two), *(f"AUC, {n}" for n in source.classes)]
         yield Table(
             f"Shortcut baselines on the same folds{of}",
-            ["the model sees", "accuracy", "AUC", *(f"AUC, {name}" for name in source.classes)],
-            [[_words(name), *(Cell(number(value)) for value in values)] for name, *values in seen],
+            ["the model sees", *seen],
+            [
+                [words(title), *(Cell(number(value)) for value in values)]
+                for title, *values in zip(titles, *seen.values(), strict=True)
+            ],
         )
 
 
@@ -214,7 +179,7 @@ def times(analysis: Analysis) -> Iterator[Table]:
     }
     if rows := [
         [
-            _named(analysis, row.config_id),
+            named(analysis, row.config_id),
             *(Cell(format(row[key], form)) for key, (_, form) in formats.items()),
         ]
         for _, row in analysis.backbone_best.iterrows()
@@ -231,7 +196,7 @@ def times(analysis: Analysis) -> Iterator[Table]:
 def rungs(analysis: Analysis) -> Iterator[Table]:
     if rows := [
         [
-            _words(row.trained, getattr(row, "source", "")),
+            words(row.trained, getattr(row, "source", "")),
             Cell(f"{row.configurations:,}"),
             Cell(f"{row.went_on:,}"),
         ]
@@ -246,7 +211,7 @@ def problems(analysis: Analysis) -> Iterator[Table]:
         table = table.drop_duplicates(["config_id", "reason"])
         table = table.sort_values("status", ascending=False, kind="stable")
         rows = [
-            [_named(analysis, row.config_id), _words(row.status), _words(row.reason)]
+            [named(analysis, row.config_id), words(row.status), words(row.reason)]
             for row in table.head(MOST_ROWS).itertuples()
         ]
         more = f"The first {MOST_ROWS} of {len(table):,}. " * (len(table) > MOST_ROWS)

@@ -2,20 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
-from orchestrator.data.listing import COLUMN
+from orchestrator.data.listing import COLUMN, find_column
 from orchestrator.data.manifest import usual_columns
-from orchestrator.data.tables import plain
 from orchestrator.errors import InputError, suggest
 from orchestrator.reporting.measures import overall_table
 from orchestrator.reporting.model import Block
 
 MOST_SUBGROUPS = 50
-
-
-def find_column(images: pd.DataFrame, name: str) -> str | None:
-    return next((column for column in images if plain(column) == plain(COLUMN + name)), None)
 
 
 def subgroup_column(images: pd.DataFrame, name: str) -> str:
@@ -43,5 +39,14 @@ def subgroup_tables(block: Block, name: str) -> Iterator[pd.DataFrame]:
         mask = (values == value).to_numpy()
         part = block.where(mask)
         axes = {"config_id": block.ids, "column": [name], "value": [value]}
-        table = overall_table(axes, part.estimates())
+        table = overall_table(axes, part.task, part.estimates())
         yield table.assign(patients=images.group[mask].nunique())
+
+
+def site_tables(block: Block, names: list[str]) -> Iterator[pd.DataFrame]:
+    """Where the folds have these names."""
+    for fold in np.unique(block.folds) if names else ():
+        part = block.where(block.folds == fold)
+        axes = {"config_id": block.ids, "fold": [fold], "site": [names[fold]]}
+        table = overall_table(axes, part.task, part.estimates())
+        yield table.assign(patients=len(np.unique(block.cohort.groups[part.rows])))

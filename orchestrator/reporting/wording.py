@@ -7,12 +7,13 @@ from typing import Any
 from orchestrator.data.audit import alarms
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.model import Source
-from orchestrator.stats.intervals import FEWEST_PATIENTS
+from orchestrator.stats.metrics import FEWEST_PATIENTS
 from orchestrator.stats.names import METRICS
 from orchestrator.sweep.labels import describe
 from orchestrator.text import count, listed
 
 CLOSE_SHORTCUT = 0.05  # in AUC
+MOST_CLASSES_LISTED = 6
 ADAPTIVE = {"halving": "halving", "race": "racing", "tpe": "TPE"}
 ALONE = "Every other complete configuration is measurably worse."
 
@@ -96,12 +97,34 @@ def entangled(analysis: Analysis) -> list[str]:
     return list(effects["axis"][effects.undefined != ""].unique())
 
 
+def _what_it_spans(analysis: Analysis) -> Iterator[str]:
+    summary, task, title = analysis.summary, analysis.source.task, METRICS[analysis.metric].title
+    covered, classes = summary["covered"], task.classes
+    if left := [name for name in classes if name not in covered]:
+        names = listed(left if len(left) < 6 else [*left[:4], f"{len(left) - 4} more"])
+        yield (
+            f"Means over the {task.plural} cover {len(covered)} of {len(classes)}. Too rare to "
+            f"score, and left out: {names}."
+        )
+    elif not task.essential:
+        yield f"Means cover {f'all {len(classes)} {task.plural}' if classes[1:] else classes[0]}."
+    for kind, opening in (("repeats", "That is the mean of"), ("sites", "It differs between")):
+        if spread := summary.get(kind):
+            yield (
+                f"{opening} {spread['count']} {kind}, whose {title} runs from "
+                f"{number(spread['lowest'])} to {number(spread['highest'])}, with a standard "
+                f"deviation of {number(spread['sd'])}. The interval leaves that out: it is for "
+                + ("other patients at these same sites." if kind == "sites" else "other patients.")
+            )
+
+
 def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
     summary, title, total = analysis.summary, METRICS[analysis.metric].title, len(analysis.ranked)
     if analysis.leader is None:
         yield f"No configuration is complete with a defined {title}, so there is no leader."
         if analysis.metric == "auc" and (analysis.board.status == "complete").any():
-            yield "AUC needs two classes within a fold. --metric accuracy pools the folds."
+            pooled = analysis.source.task.metrics.curve
+            yield f"AUC needs two classes within a fold. --metric {pooled} pools the folds."
         return
     best = analysis.ranked.iloc[0]
     ensembles = total - len(analysis.singles)
@@ -111,7 +134,8 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
         if total > 1
         else "The one complete configuration"
     )
-    also = "auc" if analysis.metric == "accuracy" else "accuracy"
+    first, second = analysis.source.task.metrics.headline[:2]
+    also = first if analysis.metric == second else second
     ends = span(summary, "score")
     yield (
         f"{which} is {name_of(analysis, analysis.leader)}. Its {title} is "
@@ -119,6 +143,7 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
         f"and its {METRICS[also].title} is "
         f"{number(best[also])}."
     )
+    yield from _what_it_spans(analysis)
     adaptive = is_adaptive(sources)
     if summary["corrected"] is None:
         counted = " in the rarest class" * bool(METRICS[analysis.metric].by_class)
@@ -151,8 +176,8 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
     yield from study["unloaded_weights"]
     found = study["audit"]
     yield from alarms(found)
-    closest = max(found["shortcuts"], key=lambda shortcut: shortcut["auc"])
-    if analysis.leader and closest["auc"] >= analysis.ranked.auc.iloc[0] - CLOSE_SHORTCUT:
+    closest = max(found["shortcuts"], key=lambda shortcut: shortcut["auc"] or 0)
+    if analysis.leader and (closest["auc"] or 0) >= analysis.ranked.auc.iloc[0] - CLOSE_SHORTCUT:
         yield (
             f"A baseline that sees only {closest['sees']} reaches an AUC of "
             f"{number(closest['auc'])}, "
@@ -162,6 +187,8 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
         shares = [
             f"{entry['without_patient']:.0%} of {entry['label']}" for entry in found["classes"]
         ]
+        if len(shares) > MOST_CLASSES_LISTED and "images" in found:
+            shares = [f"{found['without_patient'] / found['images']:.0%}"]
         yield (
             f"Images without a patient id: {listed(shares)}. They were split by image, so one "
             "person's films may be on both sides of a fold."

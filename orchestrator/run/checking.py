@@ -127,14 +127,15 @@ def check(sweep: Sweep, listing: Listing, *, timed: bool = False) -> Check:
             "predictions": 10 * len(every) * len(folds.labels) * len(folds.classes),
         }
         spans = _time(store, sweep, costs, stacks, list(map(_offline, chosen))) if timed else {}
-    images = dataset.images
+    images, names = dataset.images, PLACES | dict(enumerate(dataset.info["fold_names"]))
     return Check(
         audit=dataset.info["audit"],
         alarms=[*notices, *alarms(dataset.info["audit"])],
         focus=dataset.info["focus"],
-        folds=pd.crosstab(images.label, images.fold).rename(
-            columns=lambda f: PLACES.get(f, f"fold {f}")
-        ),
+        folds=pd.DataFrame(folds.task.sides(folds.labels)[0], columns=list(folds.classes))
+        .groupby(folds.places[0])
+        .sum()
+        .T.rename(columns=lambda f: names.get(f, f"fold {f}")),
         copies=copies(images),
         exclusions=dataset.exclusions,
         configurations=len(chosen),

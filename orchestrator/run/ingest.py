@@ -8,7 +8,7 @@ import pandas as pd
 from orchestrator.data import earlier
 from orchestrator.data.audit import audit, audit_again
 from orchestrator.data.changes import changes
-from orchestrator.data.dataset import build_dataset
+from orchestrator.data.dataset import add_repeats, build_dataset
 from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, READER, Listing
 from orchestrator.data.notices import reading_notices
@@ -87,6 +87,9 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
             f"{store.root} was made on other data or folds. Undo these changes, or give --out "
             f"a new folder.{bullets(changed)}"
         )
+    if sweep.validation.repeats > stored.info["validation"].get("repeats", 1):
+        add_repeats(stored, sweep.validation)
+        store.write_dataset(stored)
     notes = [name for name in listing.images if name.startswith(COLUMN)]
     fresh = listing.images[["bytes", "modified", *notes]]
     if len(earlier.doubtful(stored.images)):
@@ -97,9 +100,7 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
     if not store.sketches.exists():  # an earlier release made the study, or the file was lost
         files = listing.images.file
         sketches = stack_sketches(in_threads(lambda file: scan([file]).facts[0]["sketch"], files))
-        audited = audit_again(stored, sketches)
-        store.write_dataset(audited)
-        store.info["audit"] = audited.info["audit"]
+        store.write_dataset(audit_again(stored, sketches))
         write_tensors(store.sketches, {"sketches": sketches})
 
 

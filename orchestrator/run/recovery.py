@@ -52,7 +52,11 @@ def _same_pictures(one: Dataset, other: Dataset) -> bool:
 def _same_audit(one: Dataset, other: Dataset) -> bool:
     """The audit's small models are scored on the folds, so other folds give other scores."""
     ours, theirs = (
-        [auc for shortcut in dataset.info["audit"]["shortcuts"] for auc in shortcut["class_auc"]]
+        [
+            auc or 0
+            for shortcut in dataset.info["audit"]["shortcuts"]
+            for auc in shortcut["class_auc"]
+        ]
         for dataset in (one, other)
     )
     alike = one.info["images"] == other.info["images"] and len(ours) == len(theirs)
@@ -142,4 +146,4 @@ def restore(
         store.write_sweep(sweep)
     if store.has_results and store.sealed_tie is None:
         Ledger(store, sweep.search.metric)  # refuses results that scored something else
-        store.seal(store.tie)
+        store.seal(store.ties[0])

@@ -29,7 +29,7 @@ class Workers:
         """What packs will ask for, and how many at once. Only such workers are handed on."""
         placement, sweep = self.machines.untried_placement(), self.sweep
         known, grid = sweep.known_configurations, sweep.search.method == "grid"
-        fits = (len(known) if grid else sweep.search.batch or BATCH) * sweep.validation.folds
+        fits = (len(known) if grid else sweep.search.batch or BATCH) * sweep.validation.likely_fits
         light = all(one.phases[0].trainable == "head" for one in known)
         threads = placement.threads(fits, light=light, memory=PROCESS_BYTES)
         resources = {"CPU": threads, "GPU": placement.gpus}

@@ -9,6 +9,7 @@ from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.sweep.schedules import SCHEDULES
 from orchestrator.sweep.schema import Sweep
 
+EPOCHS_FOR_A_REPEAT = 10**8
 PROCESS_BYTES = 10**9
 # Weights, gradients, two optimizer moments, and an optimizer's working copies.
 BYTES_PER_LEARNED_WEIGHT = 4 * 7
@@ -34,7 +35,7 @@ def useful_workers(sweep: Sweep, images: int) -> float:
     seconds, stacks = 0.0, set[str]()
     for one in known:
         runs = ((SCHEDULES[phase.schedule], phase.run(images)) for phase in one.phases)
-        steps = sweep.validation.folds * sum(schedule.steps(run) for schedule, run in runs)
+        steps = sweep.validation.likely_fits * sum(schedule.steps(run) for schedule, run in runs)
         seconds += steps * (HEAD_STEP_SECONDS + STACK_STEP_SECONDS * (one.shape not in stacks))
         stacks.add(one.shape)
     return math.ceil(seconds / WORKER_START_SECONDS)
@@ -62,7 +63,9 @@ class Costs:
 
     def _epochs(self, configuration: Configuration, fold: int) -> range:
         *before, own = (self.folds.epochs(phase, fold) for phase in configuration.phases)
-        return range(0) if configuration.is_fresh_fusion else range(sum(before), sum(before) + own)
+        # Augmentation follows the epoch's number, so each repeat has numbers of its own.
+        first = sum(before) + self.folds.repeat_of(fold) * EPOCHS_FOR_A_REPEAT
+        return range(0) if configuration.is_fresh_fusion else range(first, first + own)
 
     def head_parameters(self, phase: Phase) -> int:
         rest = [*phase.head.hidden, len(self.folds.classes)]

@@ -26,7 +26,7 @@ def worth_sharing(sweep: Sweep, images: int, overhead: float = STARTING_RAY_DATA
                 epochs = 1 if phase.has_fixed_features else phase.epochs
                 passes += BUILDING_A_BACKBONE + images * phase.image_size**2 * epochs
             if passes and (
-                sweep.search.method != "grid" or passes * sweep.validation.folds > overhead
+                sweep.search.method != "grid" or passes * sweep.validation.likely_fits > overhead
             ):
                 return True
     return False
@@ -81,7 +81,7 @@ def share_views(
     for group in readers.values():
         first, views = group[0]
         wanted = _wanted(views, first.epochs, images)
-        lone = len(group) == costs.folds.count == 1 and first.phase.augmentation.active
+        lone = len(group) == costs.folds.in_a_repeat == 1 and first.phase.augmentation.active
         too_large = sum(one.size for one in wanted.values()) > budget
         if lone or too_large or not wanted.keys().isdisjoint(failed):
             continue

@@ -4,11 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from orchestrator.search.ensembles import needed_for_variety
 from orchestrator.search.rungs import RUNGS, Rung, expected_shares, ladder, places
-from orchestrator.stats.metrics import Fold, Scores
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import Result
 from orchestrator.study.standings import merit
@@ -89,15 +86,13 @@ class Halving:
         seen = {one.id: results for one in rivals if (results := self._seen(one, rung))}
         if not (new := {n for n in seen if n not in settled and ledger.state(n) != "complete"}):
             return None
-        by_id, names, folds = {one.id: one for one in rivals}, sorted(seen), ledger.folds
-        scores = Scores(
-            [
-                Fold(folds.labels[folds.rows(f)], np.stack([seen[n][f].validation for n in names]))
-                for f in range(rung.folds)
-            ]
+        by_id, names = {one.id: one for one in rivals}, sorted(seen)
+        scores, losses = (
+            ledger.standings.measure([seen[name] for name in names], metric)[:, 0]
+            for metric in (ledger.metric, "log_loss")
         )
-        score = dict(zip(names, scores.overall(ledger.metric)[:, 0].tolist(), strict=True))
-        place = dict(zip(names, places(scores, ledger.metric).tolist(), strict=True))
+        score = dict(zip(names, scores.tolist(), strict=True))
+        place = dict(zip(names, places(scores, losses, ledger.metric).tolist(), strict=True))
         ranking, quota = sorted(names, key=place.__getitem__), rung.quota(len(names))
         spared = needed_for_variety([by_id[name] for name in ranking]) if ensemble else ()
         common = {"rung": RUNGS.index(rung), "folds": rung.folds}

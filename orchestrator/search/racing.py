@@ -24,10 +24,11 @@ FEWEST_IN_A_CLASS = 5
 
 def can_tell(folds: Folds, count: int) -> bool:
     """With very few patients, every resample agrees by accident."""
-    seen = (folds.places >= 0) & (folds.places < count)
-    in_class = (set(folds.groups[seen & (folds.labels == k)]) for k in range(len(folds.classes)))
-    enough = len(set(folds.groups[seen])) >= FEWEST_PATIENTS
-    return enough and min(map(len, in_class)) >= FEWEST_IN_A_CLASS
+    rows, task = folds.scored(range(count))[0], folds.task
+    positive = task.sides(folds.labels[rows])[0][:, np.isin(task.classes, task.covered)]
+    in_class = (len(set(folds.groups[rows[has]])) for has in positive.T)
+    enough = len(set(folds.groups[rows])) >= FEWEST_PATIENTS
+    return enough and min(in_class, default=0) >= FEWEST_IN_A_CLASS
 
 
 def beaten(
@@ -44,7 +45,7 @@ def beaten(
 
 def hinges_on(ledger: Ledger, rivals: Sequence[str], count: int) -> list[str]:
     """The rivals without which a round would decide otherwise: the best, who are spared."""
-    scores = ledger.standings.scores(rivals, range(count)).overall(ledger.metric)[:, 0]
+    scores = ledger.standings.measure(ledger.standings.on(rivals, range(count)))[:, 0]
     keys = sorted(rank_key(n, s, ledger.metric) for n, s in zip(rivals, scores, strict=True))
     return [name for _, name in keys[:FEWEST_MEMBERS]]
 
@@ -54,13 +55,15 @@ def judge(
 ) -> dict[str, Any]:
     """One round's record. It reads the first `count` folds alone, whatever else has finished."""
     folds, metric, rivals = ledger.folds, ledger.metric, sorted(rivals)
-    seen = (folds.places >= 0) & (folds.places < count)
+    seen, standings = np.unique(folds.scored(range(count))[0]), ledger.standings
     drawn = resample(folds.groups[seen], folds.seed)
-    weights = np.zeros((len(seen), drawn.shape[1]), drawn.dtype)
+    weights = np.zeros((len(folds.groups), drawn.shape[1]), drawn.dtype)
     weights[seen] = drawn
-    point, resampled = (ledger.standings.scores(rivals, range(count), w) for w in (None, weights))
-    found = Estimates(point, resampled, [folds.groups[folds.rows(fold)] for fold in range(count)])
-    scores, samples = point.overall(metric)[:, 0], METRICS[metric].sign * resampled.overall(metric)
+    results = standings.on(rivals, range(count))
+    one = standings.scores(results[:1])
+    found = Estimates(one, one, [folds.groups[folds.rows(fold)] for fold in range(count)])
+    scores = standings.measure(results)[:, 0]
+    samples = METRICS[metric].sign * standings.measure(results, metric, weights)
     merits = np.array([merit(score, metric) for score in scores])
     leader, shares = beaten(merits, samples, found.patients(metric))
     best_first = (ledger.settings[rivals[i]] for i in np.argsort(-merits, kind="stable"))

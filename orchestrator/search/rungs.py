@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.stats.metrics import Scores
 from orchestrator.study.standings import merit
 
 FEWEST_SURVIVORS = 2  # so that the winner has a complete rival
@@ -40,12 +39,10 @@ def ladder(lengths: Collection[int], folds: int) -> list[Rung]:
     return rungs
 
 
-def places(scores: Scores, metric: str) -> np.ndarray:
+def places(scores: np.ndarray, losses: np.ndarray, metric: str) -> np.ndarray:
     """How many rivals are ahead of each. Log loss parts equal scores, and equals in both tie."""
-    merits = [
-        (merit(score, metric), merit(loss, "log_loss"))
-        for score, loss in zip(scores.overall(metric)[:, 0], scores.log_loss()[:, 0], strict=True)
-    ]
+    pairs = zip(scores.tolist(), losses.tolist(), strict=True)
+    merits = [(merit(score, metric), merit(loss, "log_loss")) for score, loss in pairs]
     ahead: dict[tuple[float, float], int] = {}
     for place, value in enumerate(sorted(merits, reverse=True)):
         ahead.setdefault(value, place)

@@ -1,18 +1,13 @@
-"""Curves and confusion matrices."""
+"""ROC, precision-recall and calibration curves."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.stats.metrics import CALIBRATION_BINS, calibration_bin, mean_defined
+from orchestrator.stats.metrics import CALIBRATION_BINS, Fold, Scores, calibration_bin, mean_defined
 from orchestrator.stats.ranking import ratio
 
 GRID = np.linspace(0, 1, 101)
-
-
-def confusion(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """[models, actual, predicted]"""
-    models, _, classes = probabilities.shape
-    cells = (np.arange(models)[:, None] * classes + labels) * classes + probabilities.argmax(2)
-    return np.bincount(cells.ravel(), None, models * classes**2).reshape(models, classes, classes)
 
 
 def _fold_curves(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -35,32 +30,33 @@ def _fold_curves(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return curves
 
 
-def roc_and_precision(
-    labels: np.ndarray, folds: np.ndarray, probabilities: np.ndarray
-) -> np.ndarray:
+def _by_class(fold: Fold) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Over the images whose label is known: which are positive, and the [models, images] scores."""
+    for k, known in enumerate(fold.positive | fold.negative):
+        yield fold.positive[k, known], fold.probabilities[:, known, k]
+
+
+def roc_and_precision(scores: Scores) -> np.ndarray:
     """[2, models, classes, grid], averaged over folds.
 
     The first is the true-positive rate at each false-positive rate of GRID; the second is the
     precision at each recall.
     """
-    masks = [folds == fold for fold in np.unique(folds)]
-    return np.stack(
-        [
-            mean_defined(np.stack([_fold_curves(labels[m] == k, scores[:, m]) for m in masks]))
-            for k, scores in enumerate(probabilities.transpose(2, 0, 1))
-        ],
-        axis=2,
-    )
+    curves = [[_fold_curves(*one) for one in _by_class(fold)] for fold in scores.folds]
+    means = mean_defined(np.array(curves)).transpose(1, 2, 0, 3)
+    return np.where(scores.covered[:, None], means, np.nan)
 
 
-def reliability(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+def _bin_sums(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """[3, models, bins]"""
+    cells = (np.arange(len(scores))[:, None] * CALIBRATION_BINS + calibration_bin(scores)).ravel()
+    terms = None, scores.ravel(), np.tile(positive, len(scores))
+    sums = [np.bincount(cells, values, len(scores) * CALIBRATION_BINS) for values in terms]
+    return np.reshape(sums, (3, len(scores), -1))
+
+
+def reliability(scores: Scores) -> np.ndarray:
     """[3, models, classes, bins]: images, their mean probability, and the share in the class."""
-    models, _, classes = probabilities.shape
-    curve = np.arange(models)[:, None, None] * classes + np.arange(classes)
-    cells = (curve * CALIBRATION_BINS + calibration_bin(probabilities)).ravel()
-    truth = np.broadcast_to(labels[:, None] == np.arange(classes), probabilities.shape)
-    images, said, seen = (
-        np.bincount(cells, values, models * classes * CALIBRATION_BINS).reshape(models, classes, -1)
-        for values in (None, probabilities.ravel(), truth.ravel())
-    )
+    sums = np.sum([[_bin_sums(*one) for one in _by_class(fold)] for fold in scores.folds], axis=0)
+    images, said, seen = sums.transpose(1, 2, 0, 3)
     return np.stack([images, ratio(said, images), ratio(seen, images)])

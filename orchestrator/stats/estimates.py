@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from orchestrator.stats.intervals import FEWEST_PATIENTS, interval, summed_gaps
-from orchestrator.stats.metrics import Scores
+from orchestrator.stats.intervals import interval, summed_gaps
+from orchestrator.stats.metrics import FEWEST_PATIENTS, Scores, effective_patients
 from orchestrator.stats.names import METRICS
-from orchestrator.stats.ranking import ratio
+from orchestrator.stats.tasks import Task, rows_by_fold
 
 
 class Estimates:
@@ -21,60 +21,65 @@ class Estimates:
     @classmethod
     def of(
         cls,
+        task: Task,
         labels: np.ndarray,
         folds: np.ndarray,
         probabilities: np.ndarray,
         groups: np.ndarray,
         weights: np.ndarray,
         specificity: float = 0.9,
+        *,
+        repeats: np.ndarray | None = None,
+        thresholds: np.ndarray | None = None,
     ) -> "Estimates":
+        scored = labels, folds, probabilities
         point, drawn = (
-            Scores.of(labels, folds, probabilities, w, specificity) for w in (None, weights)
+            task.scores(*scored, w, specificity, repeats=repeats, thresholds=thresholds)
+            for w in (None, weights)
         )
-        return cls(point, drawn, [groups[folds == fold] for fold in np.unique(folds)])
+        return cls(point, drawn, [groups[rows] for *_, rows in rows_by_fold(folds, repeats)])
 
-    def fold(self, index: int) -> "Estimates":
-        point, drawn = (Scores([scores.folds[index]]) for scores in (self.point, self.drawn))
-        return Estimates(point, drawn, [self.groups[index]])
-
-    @cached_property
-    def _by_patient(self) -> tuple[np.ndarray, np.ndarray]:
-        """The order that puts each patient's images together, and where each patient starts."""
-        groups = np.concatenate(self.groups)
-        order = np.argsort(groups)
-        return order, np.unique(groups[order], return_index=True)[1]
+    def over(self, folds: Sequence[int]) -> "Estimates":
+        """Some of its folds, by their place among them."""
+        point, drawn = (one.over([one.folds[i] for i in folds]) for one in (self.point, self.drawn))
+        return Estimates(point, drawn, [self.groups[index] for index in folds])
 
     def _patients(self, chosen: Sequence[np.ndarray]) -> np.ndarray:
-        """[...], from each fold's [..., images]. Where a few hold most images, few count (Kish)."""
-        order, starts = self._by_patient
-        images = np.add.reduceat(np.concatenate(chosen, -1)[..., order], starts, -1, dtype=float)
-        return np.nan_to_num(ratio(images.sum(-1) ** 2, (images**2).sum(-1)))
+        """[...], from each fold's [..., images]."""
+        return effective_patients(np.concatenate(chosen, -1), np.concatenate(self.groups))
+
+    @cached_property
+    def _sides(self) -> np.ndarray:
+        """[2, classes, 1]: the patients with each class, and without."""
+        return self._patients([np.stack([f.positive, f.negative]) for f in self.point.folds])[
+            ..., None
+        ]
+
+    @cached_property
+    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
+        """[classes, 1]: patients and folds, where a fold has both a class and the rest."""
+        sides = [np.stack([f.positive, f.negative]) for f in self.point.folds]
+        ranked = [both.any(-1, keepdims=True).all(0) for both in sides]
+        patients = self._patients(list(map(np.logical_and, sides, ranked))).min(0)
+        return patients[:, None], np.sum(ranked, axis=0) / len(self.point.repeats)
 
     def class_patients(self, name: str) -> np.ndarray:
         """[classes, models or 1]"""
-        folds = self.point.folds
         if name == "precision":
-            return self._patients([f.predicted == f.classes[:, None, None] for f in folds])
-        inside = [f.labels == f.classes[:, None, None] for f in folds]
-        outside = [~images for images in inside]
+            return self._patients([fold.called for fold in self.point.folds])
         if name in ("recall", "f1", "specificity"):
-            return self._patients(outside if name == "specificity" else inside)
-        # The others rank a class against the rest, which takes a fold that has both.
-        ranked = [
-            images.any(-1, keepdims=True) & ~images.all(-1, keepdims=True) for images in inside
-        ]
-        sides = (list(map(np.logical_and, side, ranked)) for side in (inside, outside))
-        patients = np.minimum(*map(self._patients, sides))
-        if name == "auc":
-            return patients
-        # Unlike AUC, these are biased in a small fold, and more such folds do not mend that.
-        return patients * (patients >= FEWEST_PATIENTS * np.sum(ranked, axis=0)[..., 0])
+            return self._sides[int(name == "specificity")]
+        if name == "kappa":
+            return self._sides.min(0)
+        patients, folds = self._ranked
+        # Unlike AUC, the others are biased in a small fold, and more such folds do not mend that.
+        return patients if name == "auc" else patients * (patients >= FEWEST_PATIENTS * folds)
 
     def patients(self, name: str) -> float:
         """A metric that gives every class a say is only as sure as its rarest one."""
         if (part := METRICS[name].by_class) is None:
             return float(self._patients([np.ones(len(groups), bool) for groups in self.groups]))
-        counts = self.class_patients(part)
+        counts = self.class_patients(part)[self.point.covered]
         return float(min(counts[counts > 0], default=0))
 
     def overall(self, name: str, *, intervals: bool = True) -> np.ndarray:
@@ -92,5 +97,6 @@ class Estimates:
         score = self.point.per_class(name)[..., 0]
         ends = np.full((2, *score.shape), np.nan)
         if intervals:
-            ends = interval(score, self.drawn.per_class(name), self.class_patients(name))
+            limits = METRICS[name].limits if name in METRICS else (0, 1)
+            ends = interval(score, self.drawn.per_class(name), self.class_patients(name), limits)
         return np.stack([score, *ends])

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri, stdtrit
 
-from orchestrator.stats.metrics import mean_defined
+from orchestrator.stats.metrics import FEWEST_PATIENTS, mean_defined
 from orchestrator.stats.ranking import ratio
 
 ALPHA = 0.05
 Z = float(ndtri(1 - ALPHA / 2))
-FEWEST_PATIENTS = 5
 ROUNDING = 1e-6  # resamples that differ by less are equal
 # A good model's loss comes from rare errors, and a small sample may show none of them.
 CONFIDENT_MISS = 2.0

@@ -18,11 +18,11 @@ METRICS = {
     "macro_f1": Metric("macro F1", by_class="f1"),
     "kappa": Metric("kappa", limits=(-1, 1), by_class="recall"),
     "mcc": Metric("MCC", limits=(-1, 1), by_class="recall"),
+    "average_precision": Metric("average precision", by_class="auc"),
     "log_loss": Metric("log loss", -1, (0, math.inf)),
     "brier": Metric("Brier score", -1, (0, math.inf)),
     "calibration_error": Metric("calibration error", -1),
 }
-LEADERBOARD_METRICS = ("auc", "accuracy", "balanced_accuracy", "macro_f1", "kappa")
 CLASS_METRICS = (
     "precision",
     "recall",
@@ -34,9 +34,32 @@ CLASS_METRICS = (
 )
 
 
+class MetricSet(NamedTuple):
+    every: tuple[str, ...]
+    for_search: tuple[str, ...]  # those that one fold gives by itself
+    headline: tuple[str, ...]  # the first two go wherever there is room for only two
+    by_class: tuple[str, ...]
+    curve: str  # beside the losses in learning curves, and so cheap
+
+
+_OF_CLASSES = tuple(name for name in METRICS if name != "average_precision")
+_OF_FINDINGS = ("auc", "average_precision", "balanced_accuracy", "macro_f1", "kappa")
+TASK_METRICS = {
+    "multiclass": MetricSet(_OF_CLASSES, _OF_CLASSES, _OF_CLASSES[:5], CLASS_METRICS, "accuracy"),
+    "multilabel": MetricSet(
+        (*_OF_FINDINGS, "log_loss", "brier"),
+        ("auc", "average_precision", "log_loss", "brier"),
+        _OF_FINDINGS,
+        (*CLASS_METRICS, "kappa"),
+        "brier",
+    ),
+}
+
+
 class Loss(NamedTuple):
     sigmoid: bool  # one for each class, with a term for its negatives; otherwise a softmax
     balanced: bool  # a class's positives weigh its share of negatives, and the reverse
+    exclusive: bool = True  # the probabilities sum to 1
 
 
 DEFAULT_LOSS = "weighted_bce"

@@ -1,7 +1,6 @@
 """Metrics of how one class's scores are ordered, for many models and weightings at once."""
 
 import itertools
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -16,26 +15,23 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
         return np.where(bottom > 0, top / bottom, np.nan)
 
 
-def _add_up(cells: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
-    """[size, weightings]. Each image adds its weights to the cells in its row of `cells`."""
-    images, each = cells.shape
+def _add_up(cells: np.ndarray, images: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
+    """[size, weightings]. Each of `images` adds its weights to the cell beside it."""
     if weights.shape[1] == 1:  # so that `status` need not import SciPy
-        return np.bincount(cells.ravel(), weights[:, 0].repeat(each), size)[:, None].astype(float)
-    from scipy.sparse import csc_array
+        return np.bincount(cells, weights[images, 0], size)[:, None].astype(float)
+    from scipy.sparse import coo_array
 
-    entries = np.ones(cells.size, weights.dtype), cells.ravel(), np.arange(images + 1) * each
-    matrix = csc_array(entries, (size, images)).tocsr()
-    matrix.sum_duplicates()  # without ties, this halves the work of an AUC
-    return matrix @ weights
+    ones = np.ones(len(cells), weights.dtype)
+    return coo_array((ones, (cells, images)), (size, len(weights))).tocsr() @ weights
 
 
 class Contrast:
     """One class against the rest: all that the models have in common."""
 
-    def __init__(self, positive: np.ndarray, weights: np.ndarray) -> None:
-        self.positive = positive
-        self.weights = weights[positive], weights[~positive]
-        self.totals = [part.sum(0).astype(float) for part in self.weights]
+    def __init__(self, positive: np.ndarray, negative: np.ndarray, weights: np.ndarray) -> None:
+        self.positives, self.negatives = np.flatnonzero(positive), np.flatnonzero(negative)
+        self.weights = weights
+        self.totals = (np.stack([positive, negative]).astype(weights.dtype) @ weights).astype(float)
 
 
 class Ranking:
@@ -46,23 +42,24 @@ class Ranking:
     """
 
     def __init__(self, scores: np.ndarray, contrast: Contrast) -> None:
-        self._positives = -scores[:, contrast.positive], contrast.weights[0]
-        self._negatives = -scores[:, ~contrast.positive], contrast.weights[1]
-        order = np.argsort(self._positives[0], axis=1)
-        self._thresholds = np.take_along_axis(self._positives[0], order, axis=1)
-        self._weights = self._positives[1][order.T]
+        self._keys, self._contrast = -scores, contrast
+        positives = self._keys[:, contrast.positives]
+        order = np.argsort(positives, axis=1)
+        self._thresholds = np.take_along_axis(positives, order, axis=1)
+        self._weights = contrast.weights[contrast.positives[order.T]]
         self._positive_weight, self._negative_weight = contrast.totals
         self._pairs = self._positive_weight * self._negative_weight
 
-    def _reaching(self, images: tuple[np.ndarray, np.ndarray], sides: Sequence[Side]) -> np.ndarray:
-        """The weight that scores at least (left) or above (right) each threshold, summed."""
-        (keys, weights), (models, steps) = images, self._thresholds.shape
-        cells = [
-            self._thresholds[model].searchsorted(keys[model], side) * models + model
-            for model in range(models)
-            for side in sides
-        ]
-        running = _add_up(np.stack(cells, axis=1), weights, (steps + 1) * models)
+    def _places(self, images: np.ndarray, side: Side) -> np.ndarray:
+        """[models, images]: the first threshold that each reaches (left) or passes (right)."""
+        pairs = zip(self._thresholds, self._keys[:, images], strict=True)
+        return np.stack([thresholds.searchsorted(keys, side) for thresholds, keys in pairs])
+
+    def _reaching(self, images: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The weight that has come by each threshold."""
+        (models, steps), weights = self._thresholds.shape, self._contrast.weights
+        cells = (places * models + np.arange(models)[:, None]).T.ravel()
+        running = _add_up(cells, images.repeat(models), weights, (steps + 1) * models)
         running = running.reshape(steps + 1, models * weights.shape[1])[:-1]
         if running.shape[1] < 512:
             np.cumsum(running, axis=0, out=running)
@@ -72,15 +69,30 @@ class Ranking:
         return running.reshape(self._weights.shape)
 
     @cached_property
+    def _negatives_places(self) -> np.ndarray:
+        return self._places(self._contrast.negatives, "left")
+
+    @cached_property
+    def _false(self) -> np.ndarray:
+        return self._reaching(self._contrast.negatives, self._negatives_places)
+
+    @cached_property
     def _true_and_false(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._reaching(self._positives, ["left"]), self._reaching(self._negatives, ["left"])
+        positives = self._contrast.positives
+        return self._reaching(positives, self._places(positives, "left")), self._false
 
     def _over_positives(self, values: np.ndarray) -> np.ndarray:
         return np.einsum("tmw,tmw->mw", values, self._weights)
 
     def auc(self) -> np.ndarray:
-        # Counting from both sides and halving makes a tie count half.
-        wrong = self._over_positives(self._reaching(self._negatives, ["left", "right"])) / 2
+        negatives, places = self._contrast.negatives, self._negatives_places
+        wrong = self._over_positives(self._false).astype(float)
+        padded = np.pad(self._thresholds, ((0, 0), (0, 1)), constant_values=np.inf)
+        ties = (np.take_along_axis(padded, places, axis=1) == self._keys[:, negatives]).any(0)
+        if ties.any():  # each has counted in full, and should count half
+            tied = self._reaching(negatives[ties], places[:, ties])
+            tied -= self._reaching(negatives[ties], self._places(negatives[ties], "right"))
+            wrong -= self._over_positives(tied) / 2
         return 1 - ratio(wrong, self._pairs)
 
     def average_precision(self) -> np.ndarray:

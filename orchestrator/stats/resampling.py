@@ -4,20 +4,27 @@ from collections.abc import Callable
 
 import numpy as np
 
-RESAMPLES = 1000
+MOST_RESAMPLES, FEWEST_RESAMPLES = 1000, 200
+# Intervals need only a standard error, which the fewest give to within about 5%.
+IMAGES_WITH_MOST_RESAMPLES = 20_000
 
 
-def resample(groups: np.ndarray, seed: int = 0) -> np.ndarray:
+def resamples_for(images: int) -> int:
+    affordable = MOST_RESAMPLES * IMAGES_WITH_MOST_RESAMPLES // max(1, images)
+    return max(FEWEST_RESAMPLES, min(MOST_RESAMPLES, affordable))
+
+
+def resample(groups: np.ndarray, seed: int = 0, resamples: int | None = None) -> np.ndarray:
     """[images, resamples]: how often each image is drawn when the patients are redrawn.
 
     Folds play no part. A small fold, redrawn by itself, would show too little variation.
     """
     names, patient = np.unique(groups, return_inverse=True)
     random = np.random.default_rng(seed)
-    drawn = np.empty((RESAMPLES, len(names)), np.uint8)
+    drawn = np.empty((resamples or resamples_for(len(groups)), len(names)), np.uint8)
     for counts in drawn:
         counts[:] = np.bincount(random.integers(len(names), size=len(names)), None, len(names))
-    return drawn.T[patient]
+    return np.ascontiguousarray(drawn.T)[patient]
 
 
 def win_share(leader: np.ndarray, rivals: np.ndarray) -> np.ndarray:

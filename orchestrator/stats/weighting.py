@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from orchestrator.stats.names import LOSSES
+from orchestrator.stats.names import Loss
 
 
-def class_weights(loss: str, counts: np.ndarray, focus: int, c: float) -> np.ndarray:
-    """[2, classes]: the weight of a positive and of a negative, from the training counts."""
-    share = counts / counts.sum()
-    weights = np.stack([1 - share, share]) if LOSSES[loss].balanced else np.ones((2, len(counts)))
+def class_weights(loss: Loss, counts: np.ndarray, focus: int, c: float) -> np.ndarray:
+    """[2, classes]: the weight of a positive and of a negative, from their counts in training."""
+    share = counts[0] / np.maximum(counts.sum(0), 1)
+    weights = np.stack([1 - share, share]) if loss.balanced else np.ones(counts.shape)
     weights[0, focus] *= c
     return weights

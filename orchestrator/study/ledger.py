@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from orchestrator.errors import InputError, bullets
+from orchestrator.shelf import Shelf
 from orchestrator.storage import Location
 from orchestrator.study.results import Result, averaged, from_parquet, stored_tie
 from orchestrator.study.standings import Standings
@@ -36,6 +37,7 @@ class Ledger:
         self.failures: dict[FitKey, dict[str, Any]] = {}
         self._trained: dict[FitKey, list[Result]] = defaultdict(list)
         self._lineages: dict[str, list[list[str]]] = {}
+        self._shelf = Shelf()
         self._sealed_tie = store.sealed_tie
         self._journals = {name: store.journal(name) for name in JOURNALS}
         self.standings = Standings(self)
@@ -52,7 +54,8 @@ class Ledger:
             self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
         self.read_results()
         for ensemble in self._journals["ensembles"].unread_json():
-            self.ensembles[ensemble["id"]] = ensemble["members"]
+            if len(ensemble["members"]) == self.folds.count:  # or repeats have been added since
+                self.ensembles[ensemble["id"]] = ensemble["members"]
         self._average()
         self._find_drops()
         self.weight_files = self.store.weights.files()
@@ -101,10 +104,10 @@ class Ledger:
     def _own_results(self, content: bytes) -> list[Result] | None:
         """None if they scored other images or folds than the study now has."""
         tie = stored_tie(content)
-        if (tie or self._sealed_tie) not in (None, self.store.tie):
+        if (tie or self._sealed_tie) not in (None, *self.store.ties):
             return None
         try:
-            results = from_parquet(content, len(self.folds.classes))
+            results = from_parquet(content, len(self.folds.classes), self._shelf)
         except ValueError:  # they have another number of classes
             return None
         fitting = (

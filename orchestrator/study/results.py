@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-HISTORY = ("train_loss", "log_loss", "accuracy")
+from orchestrator.shelf import Shelf, Shelved
+
+CURVES = ("train_loss", "log_loss", "the task's own")
 _ARRAYS = ("validation", "test", "history")
 
 
@@ -20,16 +22,27 @@ def _nothing() -> np.ndarray:
 
 @dataclass(frozen=True)
 class Result:
+    """Its predictions are fetched when asked for, since a study's may outgrow memory."""
+
     config_id: str
     fold: int
     diverged: bool
-    validation: np.ndarray = field(default_factory=_nothing)  # [images in the fold, classes]
-    test: np.ndarray = field(default_factory=_nothing)  # [test images, classes]
-    history: np.ndarray = field(default_factory=_nothing)  # [epochs, HISTORY]
+    fetch_validation: Shelved = _nothing
+    fetch_test: Shelved = _nothing
+    history: np.ndarray = field(default_factory=_nothing)  # [epochs, CURVES]
     weights: str | None = None  # a file in weights/, which may have been pruned since
     measured: dict[str, float] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     finished: float = field(default_factory=time.time)
+
+    @property
+    def validation(self) -> np.ndarray:
+        """[images in the fold, classes]"""
+        return self.fetch_validation()
+
+    @property
+    def test(self) -> np.ndarray:
+        return self.fetch_test()
 
     @property
     def checkpoint(self) -> str | None:
@@ -43,13 +56,16 @@ class Result:
 
 def averaged(config_id: str, members: Sequence[Result]) -> Result:
     """An ensemble's result on one fold."""
-    validation = np.mean([member.validation for member in members], axis=0)
-    test = np.mean([member.test for member in members], axis=0)
-    return Result(config_id, members[0].fold, False, validation, test)
+
+    def mean(split: str) -> Shelved:
+        return lambda: np.mean([getattr(member, split) for member in members], axis=0)
+
+    return Result(config_id, members[0].fold, False, mean("validation"), mean("test"))
 
 
 def to_parquet(results: Sequence[Result], tie: str) -> bytes:
-    columns = {name: [getattr(r, name) for r in results] for name in Result.__dataclass_fields__}
+    names = (name.removeprefix("fetch_") for name in Result.__dataclass_fields__)
+    columns = {name: [getattr(r, name) for r in results] for name in names}
     for name in ("measured", "provenance"):
         columns[name] = [json.dumps(value) for value in columns[name]]
     for name in _ARRAYS:
@@ -71,12 +87,13 @@ def _split(column: pa.ChunkedArray, width: int) -> list[np.ndarray]:
     return [part.reshape(-1, width) for part in np.split(values, ends[1:-1].tolist())]
 
 
-def from_parquet(content: bytes, classes: int) -> list[Result]:
+def from_parquet(content: bytes, classes: int, shelf: Shelf) -> list[Result]:
     table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     columns = table.drop_columns(list(_ARRAYS)).to_pydict()
     for name in ("measured", "provenance"):
         columns[name] = [json.loads(text) for text in columns[name]]
-    for name in _ARRAYS:
-        columns[name] = _split(table[name], len(HISTORY) if name == "history" else classes)
+    columns["history"] = [curves.copy() for curves in _split(table["history"], len(CURVES))]
+    for name in ("validation", "test"):
+        columns[f"fetch_{name}"] = list(map(shelf.put, _split(table[name], classes)))
     rows = zip(*columns.values(), strict=True)
     return [Result(**dict(zip(columns, row, strict=True))) for row in rows]

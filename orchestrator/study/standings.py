@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from orchestrator.data.folds import Folds
-from orchestrator.stats.metrics import Fold, Scores
+from orchestrator.shelf import at_once
+from orchestrator.stats.metrics import Scores
 from orchestrator.stats.names import METRICS
 from orchestrator.study.results import Result
 
@@ -43,18 +44,35 @@ class Standings:
         self._scores: dict[tuple[str, tuple[int, ...]], float] = {}
 
     def scores(
-        self, config_ids: Sequence[str], folds: Iterable[int], weights: np.ndarray | None = None
+        self, results: Sequence[Sequence[Result]], weights: np.ndarray | None = None
     ) -> Scores:
-        """`weights` has a row for every image of the study."""
-        parts = []
-        for fold in folds:
-            rows = self.ledger.folds.rows(fold)
-            probabilities = np.stack(
-                [self.ledger.trainings(c, fold)[0].validation for c in config_ids]
-            )
+        """For each model, its results on the same folds. `weights` has a row for every image."""
+        folds, parts = self.ledger.folds, []
+        for alike in zip(*results, strict=True):
+            rows, repeat = folds.rows(alike[0].fold), folds.repeat_of(alike[0].fold)
+            probabilities = np.stack([result.validation for result in alike])
             drawn = None if weights is None else weights[rows]
-            parts.append(Fold(self.ledger.folds.labels[rows], probabilities, drawn))
-        return Scores(parts)
+            parts.append(folds.task.fold(folds.labels[rows], probabilities, drawn, repeat=repeat))
+        return folds.task.pool(parts)
+
+    def measure(
+        self,
+        results: Sequence[Sequence[Result]],
+        metric: str | None = None,
+        weights: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """[models, weightings]. It holds the predictions of only a few models at a time."""
+        step, metric = self.models_at_once, metric or self.ledger.metric
+        parts = (results[start : start + step] for start in range(0, len(results), step))
+        return np.concatenate([self.scores(part, weights).overall(metric) for part in parts])
+
+    @property
+    def models_at_once(self) -> int:
+        folds = self.ledger.folds
+        return at_once(folds.places.size * len(folds.classes))
+
+    def on(self, config_ids: Iterable[str], folds: Sequence[int]) -> list[list[Result]]:
+        return [[self.ledger.trainings(name, fold)[0] for fold in folds] for name in config_ids]
 
     def score(self, config_ids: Iterable[str]) -> dict[str, float]:
         """Each configuration's metric over its finished folds; NaN if it diverged or has none."""
@@ -66,7 +84,7 @@ class Standings:
             if folds and keys[config_id] not in self._scores:
                 unscored[folds].append(config_id)
         for folds, names in unscored.items():
-            values = self.scores(names, folds).overall(self.ledger.metric)[:, 0]
+            values = self.measure(self.on(names, folds))[:, 0]
             self._scores |= {(n, folds): float(v) for n, v in zip(names, values, strict=True)}
         return {config_id: self._scores.get(key, math.nan) for config_id, key in keys.items()}
 
@@ -75,8 +93,7 @@ class Standings:
             return -math.inf
         ledger, key = self.ledger, (f"{pause.config_id}@{len(pause.history)}", (pause.fold,))
         if key not in self._scores:
-            fold = Fold(ledger.folds.labels[ledger.folds.rows(pause.fold)], pause.validation[None])
-            self._scores[key] = Scores([fold]).overall(ledger.metric).item()
+            self._scores[key] = self.measure([[pause]]).item()
         return merit(self._scores[key], ledger.metric)
 
     def ranked(self, state: str = "complete") -> dict[str, float]:

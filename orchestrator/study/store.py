@@ -11,28 +11,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.data.folds import Folds
+from orchestrator.data.folds import Folds, place_columns
 from orchestrator.errors import DamagedFileError, InputError
+from orchestrator.stats.tasks import task_of
 from orchestrator.storage import Location
 from orchestrator.study.journal import Journal
 from orchestrator.study.results import Result, to_parquet
 from orchestrator.study.ties import TIED_COLUMNS, tie_of
 from orchestrator.sweep.schema import Sweep
+from orchestrator.text import short_hash
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from orchestrator.data.dataset import Dataset
 
-FORMAT = 1
+FORMAT = 2
 SCORED = ("results", "pauses")  # the journals that hold predictions
 _INFO_KEYS = ("classes", "focus", "channels", "validation", "images", "key", "audit")
 
 
 def check_format(file: Location, found: object, known: int) -> None:
-    if found != known:
+    if found not in range(1, known + 1):
         raise InputError(
-            f"{file.parent} is in format {found}, and this release reads format {known}. "
+            f"{file.parent} is in format {found}, and this release reads up to format {known}. "
             "Upgrade cxr-orchestrator."
         )
 
@@ -125,8 +127,9 @@ class Store:
         return any(name.endswith(".parquet") for name in (self.root / "results").files())
 
     def add_results(self, results: Sequence[Result], journal: str = "results") -> str:
-        """Commits them, tied to this data set. Returns their file's path in the study."""
-        return f"{journal}/{self.journal(journal).add(to_parquet(results, self.tie))}"
+        """Commits them, tied to their repeat's folds. Returns their file's path in the study."""
+        tie = self.ties[self.folds.repeat_of(results[0].fold)]
+        return f"{journal}/{self.journal(journal).add(to_parquet(results, tie))}"
 
     def write_sweep(self, sweep: Sweep) -> None:
         record = {"sweep": sweep.written, "base": sweep.base, "study": self.root.uri}
@@ -162,6 +165,8 @@ class Store:
         write_table(self.root / "exclusions.parquet", dataset.exclusions)
         # Written last, since it marks the data set as whole.
         (self.root / "dataset.json").write_json(dataset.info)
+        for stale in ("info", "ties", "folds"):
+            vars(self).pop(stale, None)
 
     def read_dataset(self) -> "Dataset":
         from orchestrator.data.dataset import Dataset
@@ -191,22 +196,22 @@ class Store:
         return read_table(self._dataset_file("images.parquet"), names).to_pydict()
 
     @cached_property
-    def tie(self) -> str:
-        return tie_of(self.info, self._image_columns(TIED_COLUMNS))
+    def ties(self) -> list[str]:
+        """One for each repeat, so that more repeats leave the earlier ones as they are."""
+        first = tie_of(self.info, self._image_columns(TIED_COLUMNS))
+        return [first, *(short_hash([first, places.tolist()]) for places in self.folds.places[1:])]
 
     @cached_property
     def folds(self) -> Folds:
-        classes = self.info["classes"]
-        table = self._image_columns(["label", "group", "fold"])
-        index = {name: number for number, name in enumerate(classes)}
-        return Folds(
-            classes=tuple(classes),
-            focus=index[self.info["focus"]],
-            seed=self.info["validation"]["seed"],
-            labels=np.array([index[label] for label in table["label"]]),
-            groups=np.array(table["group"]),
-            places=np.array(table["fold"]),
-        )
+        task, validation = task_of(self.info), self.info["validation"]
+        repeats = place_columns(validation.get("repeats", 1))
+        table = self._image_columns(["label", "group", *repeats])
+        labels, groups = task.encode(table["label"]), np.array(table["group"])
+        places = np.array([table[name] for name in repeats])
+        # By the first repeat, so that raising their number changes no earlier score.
+        task = task.on(labels[places[0] >= 0], groups[places[0] >= 0])
+        focus = task.classes.index(self.info["focus"])
+        return Folds(task, focus, validation["seed"], labels, groups, places)
 
     def set_aside(self, file: Location) -> None:
         """Takes a damaged file out of use. Only a cache is deleted outright."""

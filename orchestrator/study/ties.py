@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.data.folds import TEST, Folds
 from orchestrator.stats.metrics import Fold, Scores
-from orchestrator.study.results import HISTORY, Result
+from orchestrator.study.results import CURVES, Result
 from orchestrator.text import short_hash
 
 TIED_COLUMNS = ["image", "digest", "label", "fold"]
@@ -27,7 +27,7 @@ def could_have_scored(result: Result, folds: Folds, settings: Mapping[str, Any] 
     if (len(result.validation), len(result.test)) != (len(rows), len(folds.rows(TEST))):
         return False
     # The predictions are the last epoch's, or the best one's, which a sparse curve may skip.
-    curve = result.history[:, HISTORY.index("log_loss")]
+    curve = result.history[:, CURVES.index("log_loss")]
     may_stop = not settings or any(p.get("early_stopping") for p in (settings, *settings["then"]))
     if not len(curve) or (may_stop and np.isnan(curve).any()):
         return True

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from orchestrator.errors import InputError
-from orchestrator.stats.names import METRICS
+from orchestrator.stats.names import METRICS, TASK_METRICS
 from orchestrator.sweep.configuration import Configuration, Count, Positive
 from orchestrator.sweep.fields import Integer, Number, Section, Texts, one_of, validate
 from orchestrator.sweep.space import MAX_CONFIGURATIONS, Space
 
+MOST_FOLDS = 100
 Fraction = Annotated[Number, Field(gt=0, lt=1)]
 Trials = Annotated[Integer, Field(ge=1, le=MAX_CONFIGURATIONS)]
 StopOrSkip = Annotated[str, one_of(("stop", "skip"))]
@@ -33,8 +34,18 @@ def _test_share(value: object) -> float | str:
     raise ValueError(f"must be `given` or a share from 0 up to 1, such as 0.2, not {value!r}.")
 
 
+def _folds(value: object) -> int | str:
+    text = str(value).strip().removesuffix(".0")
+    if text.isdecimal() and 1 <= int(text) <= MOST_FOLDS:
+        return int(text)
+    if isinstance(value, str) and re.search(r"[^\d.+-]", text):
+        return text
+    raise ValueError(f"must be a number from 1 to {MOST_FOLDS} or a column's name, not {value!r}.")
+
+
 def _classes(value: object) -> object:
-    return {str(name): name for name in value} if isinstance(value, list) else value
+    names = [value] if isinstance(value, str) else value
+    return {str(name): name for name in names} if isinstance(names, list) else value
 
 
 class Columns(Section):
@@ -57,6 +68,8 @@ class Source(Section):
 
 class Data(Source):
     sources: tuple[Source, ...] = ()
+    task: Annotated[str, one_of(TASK_METRICS)] = "multiclass"
+    uncertain: Annotated[str, one_of(("ignore", "positive", "negative"))] = "ignore"
     classes: Annotated[dict[str, Texts], BeforeValidator(_classes)] = Field(default_factory=dict)
     focus: str | None = None
     unreadable: StopOrSkip = "stop"
@@ -77,10 +90,21 @@ class Data(Source):
 
 
 class Validation(Section):
-    folds: Annotated[Integer, Field(ge=1, le=100)] = 5
+    folds: Annotated[Any, PlainValidator(_folds)] = 5
+    repeats: Annotated[Integer, Field(ge=1, le=100)] = 1
     share: Fraction = 0.2
     test: Annotated[Any, PlainValidator(_test_share)] = 0.0
     seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
+
+    @property
+    def column(self) -> str | None:
+        """The one whose values are the folds."""
+        return self.folds if isinstance(self.folds, str) else None
+
+    @property
+    def likely_fits(self) -> int:
+        """For each configuration, before the data has been read."""
+        return (5 if self.column else self.folds) * self.repeats
 
 
 class Search(Section):
@@ -149,6 +173,12 @@ class Sweep:
             raise InputError(
                 "search.ensemble: each fold's members are chosen on the other folds, and a single "
                 "split has none. Set validation.folds to 2 or more, or search.ensemble to false."
+            )
+        usable = TASK_METRICS[task := sections.data.task].for_search
+        if sections.search.metric not in usable:
+            raise InputError(
+                f"search.metric: a {task} search cannot use {sections.search.metric}. "
+                f"Choose from: {', '.join(usable)}."
             )
         self.written = written
         self.base = base

@@ -15,7 +15,7 @@ import torch
 
 from orchestrator.models.classifier import Classifier, State
 from orchestrator.models.hardware import resolve_precision
-from orchestrator.stats.metrics import Fold, Scores
+from orchestrator.stats.tasks import Task
 from orchestrator.sweep.configuration import Phase
 from orchestrator.sweep.schedules import SCHEDULES
 from orchestrator.training import CURVE_EPOCHS, draws
@@ -28,6 +28,7 @@ from orchestrator.training.stopping import EarlyStopping
 from orchestrator.training.team import ALONE, Team
 
 CHECKPOINT_SECONDS = 60.0
+IMAGES_FOR_BATCH_NORM = 256
 # Each batch that waits for a GPU holds a pinned buffer.
 MOST_STEPS_AHEAD = 64
 
@@ -36,8 +37,8 @@ MOST_STEPS_AHEAD = 64
 class Split:
     """One fold, as rows of the study's images."""
 
+    task: Task
     labels: np.ndarray
-    classes: int
     focus: int
     seed: int
     fold: int
@@ -68,8 +69,9 @@ class Training:
         self.model, self.feed, self.split, self.phase = model, feed, split, phases[0]
         self.run = self.phase.run(len(split.train))
         self.schedule = SCHEDULES[self.phase.schedule]
-        counts = np.bincount(split.labels[split.train], minlength=split.classes)
-        self.loss = StackLoss(phases, counts, split.focus, model.device)
+        counts = split.task.sides(split.labels[split.train]).sum(1)
+        kind = split.task.loss(self.phase.loss)
+        self.loss = StackLoss(kind, phases, counts, split.focus, model.device)
         half = resolve_precision(self.phase.precision, model.device) == "fp16"
         self.optimizer = StackOptimizer(
             model,
@@ -80,7 +82,7 @@ class Training:
         patience = [phase.early_stopping for phase in phases]
         self.stopping = EarlyStopping(model, patience) if all(patience) else None
         self.epochs = self.schedule.epochs(self.run)
-        # [epochs, members]: training loss, held-out log loss and held-out accuracy.
+        # [epochs, members]: training loss, held-out log loss and the task's own metric.
         self.history = torch.full((self.epochs, len(phases), 3), torch.nan)
         self.clock = torch.zeros(2, dtype=torch.float64)  # epochs done, and seconds spent
         self._total_loss = torch.zeros(model.members, device=model.device)  # in this epoch
@@ -105,13 +107,17 @@ class Training:
         self.team.add_gradients(self.optimizer.parameters)
         self.optimizer.step()
 
+    def _sides(self, rows: np.ndarray) -> torch.Tensor:
+        sides = self.split.task.sides(self.split.labels[rows]).swapaxes(0, 1)[:, :, None]
+        return self.feed.device.upload(np.ascontiguousarray(sides, np.float32))
+
     def _batches(self, index: int, batches: list[np.ndarray]) -> Iterator[Batch]:
         """This worker's part of each: labels, what dropout keeps, and then the feed's tensors."""
         split, device, rate = self.split, self.feed.device, self.phase.head.dropout
         epoch, first_step = split.first_epoch + index, index * self.run.steps_per_epoch
         own = {size: np.r_[(slice(0), *self._own_parts(size))] for size in set(map(len, batches))}
         rows = [batch[own[len(batch)]] for batch in batches]
-        labels = device.upload(split.labels[np.concatenate(rows)]).split([len(r) for r in rows])
+        labels = self._sides(np.concatenate(rows)).split([len(r) for r in rows])
         for i, read in enumerate(self.feed.read(rows, epoch)):
             size, key = len(batches[i]), (split.seed, split.fold, epoch, first_step + i)
             noise = (draws.dropout_noise(*key, *site, size)[own[size]] for site in self._dropped)
@@ -142,24 +148,26 @@ class Training:
         yield from lane.catch_up()
         return self._total_loss.cpu() / sum(map(len, batches))
 
-    def _held_out(self) -> np.ndarray:
-        return predict(self.model, self.feed, self.split.validation, self.phase.loss, self.team)
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return predict(self.model, self.feed, rows, self.loss.kind, self.team)
 
     def _plot(self, index: int, probabilities: np.ndarray) -> None:
         """For the learning curves alone: the fold that is scored never steers training."""
-        scores = Scores([Fold(self.split.labels[self.split.validation], probabilities)])
-        self.history[index, :, 1:] = torch.tensor(np.hstack([scores.log_loss(), scores.accuracy()]))
+        task = self.split.task
+        scores = task.pool([task.fold(self.split.labels[self.split.validation], probabilities)])
+        values = [scores.overall(metric) for metric in ("log_loss", task.metrics.curve)]
+        self.history[index, :, 1:] = torch.tensor(np.hstack(values))
 
     def _review(self, index: int, losses: torch.Tensor) -> None:
         """Ends an epoch."""
         self.history[index, :, 0] = losses
         plotted_later = index + 1 == self.epochs and not self.stopping
         if not plotted_later and (self.feed.is_cheap or (index + 1) % CURVE_EPOCHS == 0):
-            self._plot(index, self._held_out())
+            self._plot(index, self.predict(self.split.validation))
         going = losses.isfinite() | self.optimizer.scaler.is_enabled()
         if self.stopping:
             self.history[index, self.stopping.stopped] = torch.nan
-            labels = self.feed.device.upload(self.split.labels[self.split.inner])
+            labels = self._sides(self.split.inner)
             inner = self.loss(logits_of(self.model, self.feed, self.split.inner, self.team), labels)
             self.stopping.update(inner.cpu())
             going &= ~self.stopping.stopped
@@ -207,9 +215,25 @@ class Training:
                 now = time.monotonic()
                 due = (now - saved) + (now - start) >= CHECKPOINT_SECONDS
 
+    @torch.no_grad()
+    def _measure_batch_norm(self) -> None:
+        """In mid-training its statistics lag the weights, which would spoil a pause's score."""
+        learning = (module for module in self.model.train().modules() if module.training)
+        if norms := [module for module in learning if isinstance(module, torch.nn.BatchNorm2d)]:
+            for norm in norms:
+                norm.reset_running_stats()
+                norm.momentum = None  # the mean over the batches
+            split, size = self.split, self._usual_size
+            order = draws.batch_order(split.seed, split.fold, split.first_epoch, split.train)
+            count = min(len(order) // size, math.ceil(IMAGES_FOR_BATCH_NORM / size))
+            for batch in self.feed.read(np.split(order[: count * size], count), None):
+                self.model(self.feed.inputs(batch))
+
     def conclude(self) -> None:
-        """Once it is over. It cannot go on after this."""
-        if self.stopping:
+        """Readies the model for scoring, at its end or a pause. It cannot go on after this."""
+        if not self.is_over:
+            self._measure_batch_norm()
+        elif self.stopping:
             self.stopping.restore_best()
 
     def close_curves(self, probabilities: np.ndarray) -> np.ndarray:

@@ -1,50 +1,42 @@
 """Losses from logits, for a stack whose members weigh the classes differently."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from orchestrator.stats import names
+from orchestrator.stats.names import Loss
 from orchestrator.stats.weighting import class_weights
 from orchestrator.sweep.configuration import Phase
 
 
-def _cross_entropy(logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return -logits.log_softmax(-1) * (truth * weight)
-
-
-def _sigmoid_entropy(
-    logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor
-) -> torch.Tensor:
-    return -functional.logsigmoid(logits * (2 * truth - 1)) * weight
-
-
-class Kind(NamedTuple):
-    terms: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
-    probabilities: Callable[[torch.Tensor], torch.Tensor]
-
-
-_SOFTMAX = Kind(_cross_entropy, lambda logits: logits.softmax(-1))
-# This is each sigmoid divided by their sum, and stays finite when all of them underflow.
-_SIGMOID = Kind(_sigmoid_entropy, lambda logits: functional.logsigmoid(logits).softmax(-1))
-LOSSES = {name: _SIGMOID if loss.sigmoid else _SOFTMAX for name, loss in names.LOSSES.items()}
+def probabilities(loss: Loss, logits: torch.Tensor) -> torch.Tensor:
+    if not loss.exclusive:
+        return logits.sigmoid() + 0 * logits  # so that an infinite logit shows as NaN
+    # Each sigmoid divided by their sum, which stays finite when all of them underflow.
+    return (functional.logsigmoid(logits) if loss.sigmoid else logits).softmax(-1)
 
 
 class StackLoss:
     def __init__(
-        self, phases: Sequence[Phase], counts: np.ndarray, focus: int, device: torch.device
+        self,
+        loss: Loss,
+        phases: Sequence[Phase],
+        counts: np.ndarray,
+        focus: int,
+        device: torch.device,
     ) -> None:
-        self.kind = LOSSES[phases[0].loss]
-        weights = np.stack([class_weights(phase.loss, counts, focus, phase.c) for phase in phases])
-        truth = np.eye(len(counts), dtype=bool)[:, None]  # [label, 1, classes]
-        by_label = np.where(truth, weights[:, 0], weights[:, 1])  # [label, members, classes]
-        self._truth, self._weights = (
-            torch.tensor(table, dtype=torch.float32, device=device) for table in (truth, by_label)
-        )
+        """`counts` is [2, classes]: the positives and negatives in training."""
+        self.kind = loss
+        weights = np.stack([class_weights(loss, counts, focus, phase.c) for phase in phases], 1)
+        self._weights = torch.tensor(weights, dtype=torch.float32, device=device).unbind()
 
-    def __call__(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """[members]: the sum over the images."""
-        return self.kind.terms(logits, self._truth[labels], self._weights[labels]).sum((0, 2))
+    def __call__(self, logits: torch.Tensor, sides: torch.Tensor) -> torch.Tensor:
+        """[members]: the sum over the images. `sides` is [images, 2, 1, classes], as a task's."""
+        positive, negative = sides.unbind(1)
+        weights = positive * self._weights[0]  # [images, members, classes]
+        if not self.kind.sigmoid:
+            return -(logits.log_softmax(-1) * weights).sum((0, 2))
+        weights = weights.addcmul(negative, self._weights[1])
+        return -(functional.logsigmoid(logits * (positive - negative)) * weights).sum((0, 2))

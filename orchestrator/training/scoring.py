@@ -10,8 +10,9 @@ import torch
 
 from orchestrator.models import cuts
 from orchestrator.models.classifier import Classifier
+from orchestrator.stats.names import Loss
 from orchestrator.training.feeds import Feed
-from orchestrator.training.losses import LOSSES
+from orchestrator.training.losses import probabilities
 from orchestrator.training.team import ALONE, Team
 
 if TYPE_CHECKING:
@@ -45,10 +46,10 @@ def logits_of(model: Classifier, feed: Feed, rows: np.ndarray, team: Team = ALON
 
 
 def predict(
-    model: Classifier, feed: Feed, rows: np.ndarray, loss: str, team: Team = ALONE
+    model: Classifier, feed: Feed, rows: np.ndarray, loss: Loss, team: Team = ALONE
 ) -> np.ndarray:
     """float32 [members, rows, classes]"""
-    scores = LOSSES[loss].probabilities(logits_of(model, feed, rows, team))
+    scores = probabilities(loss, logits_of(model, feed, rows, team))
     return scores.transpose(0, 1).cpu().numpy()
 
 

@@ -122,7 +122,7 @@ class StackRun:
     def _split(self) -> Split:
         folds, fold = self.store.folds, self.stack.fold
         train, inner = folds.training_rows(fold, early_stopping=self.phase.spares_stopping_patients)
-        common = folds.labels, len(folds.classes), folds.focus, folds.seed, fold
+        common = folds.task, folds.labels, folds.focus, folds.seed, fold
         return Split(*common, train, inner, folds.rows(fold), self.stack.epochs.start)
 
     def _views(self, epochs: range) -> list[Shards]:
@@ -160,12 +160,12 @@ class StackRun:
             "versions": _versions(),
         }
 
-    def _score(self, model: Classifier, feed: Feed, rows: np.ndarray) -> np.ndarray:
+    def _score(self, training: Training, rows: np.ndarray) -> np.ndarray:
         """A pack's first is timed, with the device to itself, and that time stands for all."""
         if is_timed := self.shared.seconds_to_score is None:
             self.device.synchronize()
         start = self.device.clock()
-        scores = predict(model, feed, rows, self.phase.loss, self.team)
+        scores = training.predict(rows)
         if is_timed:
             self.shared.seconds_to_score = (self.device.clock() - start) / len(rows)
         return scores
@@ -207,15 +207,16 @@ class StackRun:
     def train(self, lane: Lane) -> Steps[str | None]:
         """Returns the path of the file of results, which the first of a team writes."""
         training, fits = self.prepare(), self.stack.fits
-        model, feed, split = training.model, training.feed, training.split
+        model, split = training.model, training.split
         if lane.is_first:  # scoring may take more memory than training does
-            predict(model, feed, split.train[:1], self.phase.loss)
+            predict(model, training.feed, split.train[:1], training.loss.kind)
         is_kept = bool(self.stack.epochs) and (yield from self._advance(training, lane))
-        if has_ended := training.is_over or not self.stack.epochs:
+        has_ended = training.is_over or not self.stack.epochs
+        if self.stack.epochs:
             training.conclude()
 
         test_rows = self.store.folds.rows(TEST)[: None if has_ended else 0]
-        scores = self._score(model, feed, np.concatenate([split.validation, test_rows]))
+        scores = self._score(training, np.concatenate([split.validation, test_rows]))
         if self.team.rank:
             return None
         validation, test = np.split(scores, [len(split.validation)], axis=1)
@@ -234,7 +235,16 @@ class StackRun:
             }
         stored = name if has_ended else None
         results = [
-            Result(*fit.key, False, validation[i], test[i], history[i], stored, measured, made)
+            Result(
+                *fit.key,
+                False,
+                validation[i].view,
+                test[i].view,
+                history[i],
+                stored,
+                measured,
+                made,
+            )
             if sound[i]
             else Result(*fit.key, True, history=history[i], measured=measured, provenance=made)
             for i, fit in enumerate(fits)

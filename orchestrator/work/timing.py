@@ -92,7 +92,6 @@ class TimeStack:
     def _steps(self, run: "StackRun", lane: "Lane") -> "Steps[tuple[float, float, int, Pace]]":
         """When its timed steps began and ended, how many they were, and its other seconds."""
         from orchestrator.training.devices import Pause
-        from orchestrator.training.scoring import predict
 
         start, training = time.perf_counter(), run.prepare(few_images=True)
         prepared = time.perf_counter() - start
@@ -111,7 +110,7 @@ class TimeStack:
         for _ in range(2):
             yield Pause.STEPPED
             start = time.perf_counter()
-            predict(training.model, training.feed, rows, run.phase.loss)
+            training.predict(rows)
         scoring = (time.perf_counter() - start) / len(rows)
         return began, ended, training.steps_taken - before, Pace(prepared, 0, scoring)
 

@@ -16,6 +16,7 @@ import torch
 from orchestrator.allocator import keep_freed_memory
 from orchestrator.models.backbone import Backbone
 from orchestrator.models.classifier import Classifier, Trunk
+from orchestrator.stats.tasks import Task
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.training.draws import initial_weights
 from orchestrator.training.feeds import ImageFeed
@@ -54,7 +55,7 @@ def ours(name, pixels, labels, device):
     rows = np.arange(len(pixels))
     feed, split = (
         ImageFeed(device.keep("pixels", pixels.__getitem__, len(pixels)), phase, 0, device),
-        Split(labels, 3, 0, 0, 0, rows, rows, rows),
+        Split(Task(tuple("abc")), labels, 0, 0, 0, rows, rows, rows),
     )
     for _ in range(2):
         training = Training(model.to(device.place), feed, [phase], split)

@@ -108,13 +108,24 @@ def train(settings, backbone, head, inputs, labels, rows, focus):
                 features = inputs[batch]
             else:
                 features = embed(backbone, inputs[batch], augmentation)
-            loss = F.cross_entropy(head(features), labels[batch], class_weights, reduction="sum")
+            if labels.ndim == 1:
+                loss = F.cross_entropy(
+                    head(features), labels[batch], class_weights, reduction="sum"
+                )
+            else:
+                loss = F.binary_cross_entropy_with_logits(
+                    head(features), labels[batch], reduction="sum", pos_weight=class_weights
+                )
             optimizer.zero_grad()
             (loss / len(batch)).backward()
             optimizer.step()
             if cosine:
                 cosine.step()
         yield
+
+
+def outputs(labels):
+    return int(labels.max()) + 1 if labels.ndim == 1 else labels.shape[1]
 
 
 def is_fixed(settings):
@@ -127,10 +138,11 @@ def fit(config, backbone, pixels, features, labels, rows, held, focus):
     @torch.no_grad()
     def score():
         inputs = embed_all(backbone, pixels[held]) if features is None else features[held]
-        return head(inputs).softmax(1).nan_to_num(1 / head.out_features).cpu().numpy()
+        scores = head(inputs).softmax(1) if labels.ndim == 1 else head(inputs).sigmoid()
+        return scores.nan_to_num(1 / head.out_features).cpu().numpy()
 
     width = features.shape[1] if backbone is None else backbone.num_features
-    head = torch.nn.Linear(width, int(labels.max()) + 1).to(labels.device)
+    head = torch.nn.Linear(width, outputs(labels)).to(labels.device)
     settings = dict(config)
     for changes in [{}, *config.get("then", ())]:
         settings |= changes
@@ -140,7 +152,7 @@ def fit(config, backbone, pixels, features, labels, rows, held, focus):
 
 
 def auc(labels, scores):
-    return np.mean([roc_auc_score(labels == k, column) for k, column in enumerate(scores.T)])
+    return roc_auc_score(np.eye(scores.shape[1])[labels] if labels.ndim == 1 else labels, scores)
 
 
 def rounds(fits, asha):
@@ -169,14 +181,15 @@ def trial(config, backbones, pixels, features, labels, folds, focus, asha, curve
         fit(config, backbone, pixels, fixed, targets, *fold, focus)
         for backbone, fold in zip(copies, folds, strict=True)
     )
-    scores, aucs, every = np.zeros((len(labels), labels.max() + 1), np.float32), {}, []
+    scores, aucs, every = np.zeros((len(labels), outputs(labels)), np.float32), {}, []
     for scored in rounds(fits, "together" if curves else asha):
         for fold, values in scored.items():
             scores[held := folds[fold][1]] = values
             aucs[fold] = auc(labels[held], values)
         every += [scores.copy()] if curves else []
-        predicted = scores.argmax(1)
-        accuracy, kappa = np.mean(predicted == labels), cohen_kappa_score(labels, predicted)
+        predicted = scores.argmax(1) if labels.ndim == 1 else scores > 0.5
+        accuracy = np.mean(predicted == labels)
+        kappa = cohen_kappa_score(labels.ravel(), predicted.ravel())
         found = {"auc": np.mean([*aucs.values()]), "accuracy": accuracy, "kappa": kappa}
         tune.report(found | ({"curves": every} if curves else {}))
 
@@ -217,6 +230,17 @@ def create(name, pretrained):
     return net.to(memory_format=torch.channels_last)
 
 
+def read_labels(data):
+    """Class folders, or NIH's table of findings beside its images."""
+    if not (data / "Data_Entry.csv").exists():
+        files = sorted(data.glob("*/*"))
+        return files, *np.unique([file.parent.name for file in files], return_inverse=True)
+    table = pd.read_csv(data / "Data_Entry.csv")
+    marks = table["Finding Labels"].str.get_dummies().drop(columns="No Finding")
+    files = [data / "images" / name for name in table["Image Index"]]
+    return files, marks.columns.to_numpy(), marks.to_numpy(np.float32)
+
+
 def main(sweep_file, data, *overrides):
     sweep = yaml.safe_load(Path(sweep_file).read_text())
     settings = (
@@ -226,13 +250,12 @@ def main(sweep_file, data, *overrides):
     )
     asha, curves = settings.pop("asha", None), settings.pop("curves", None)
     settings["lr"] = [float(lr) for lr in np.atleast_1d(settings["lr"])]
-    files = sorted(Path(data).glob("*/*"))
-    classes, labels = np.unique([file.parent.name for file in files], return_inverse=True)
+    files, classes, labels = read_labels(Path(data))
     patients = [re.sub(r"^(\d{8})_\d{3}.*", r"\1", file.name) for file in files]
     count = sweep.get("validation", {}).get("folds", 5)
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=0)
-    folds = list(splitter.split(files, labels, patients))
-    focus = next(k for k, name in enumerate(classes) if "covid" in name.lower())
+    folds = list(splitter.split(files, labels if labels.ndim == 1 else labels.any(1), patients))
+    focus = next((k for k, name in enumerate(classes) if "covid" in name.lower()), 0)
     size = (settings["image_size"],) * 2
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         pixels = np.stack(list(pool.map(lambda f: Image.open(f).convert("L").resize(size), files)))

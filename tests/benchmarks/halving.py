@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import softmax
 
 from orchestrator.search.rungs import ladder, places
-from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample, selection_corrected
+from tests.support import scores_of
 
 
 class Curves:
@@ -35,7 +35,7 @@ class Curves:
     def scores(self, models, mask, epoch=0, weights=None):
         values = self.probabilities[models, epoch - 1][:, mask]
         drawn = None if weights is None else weights[mask]
-        return Scores.of(self.labels[mask], self.folds[mask], values, drawn)
+        return scores_of(self.labels[mask], self.folds[mask], values, drawn)
 
     def halve(self, order, used):
         """The survivors, and the epochs that were trained."""
@@ -43,7 +43,9 @@ class Curves:
         for rung in ladder([self.epochs], self.count):
             epoch, seen = rung.epochs(self.epochs), used & np.isin(self.folds, order[: rung.folds])
             trained, each = trained + len(alive) * (epoch * rung.folds - each), epoch * rung.folds
-            alive = alive[places(self.scores(alive, seen, epoch), "auc") < rung.quota(len(alive))]
+            scores = self.scores(alive, seen, epoch)
+            ahead = places(scores.auc()[:, 0], scores.log_loss()[:, 0], "auc")
+            alive = alive[ahead < rung.quota(len(alive))]
         return alive, trained + len(alive) * (self.epochs * self.count - each)
 
     def saving_and_regret(self):

@@ -11,11 +11,10 @@ import sys
 import numpy as np
 
 from orchestrator.search.racing import beaten
-from orchestrator.stats.estimates import Estimates
-from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample, selection_corrected
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
+from tests.support import estimates_of, scores_of
 
 
 def replay(labels, groups, folds, scores, used, seed):
@@ -23,14 +22,14 @@ def replay(labels, groups, folds, scores, used, seed):
 
     def auc(models, mask, drawn=None):
         drawn = None if drawn is None else drawn[mask]
-        return Scores.of(labels[mask], folds[mask], scores[models][:, mask], drawn).auc()
+        return scores_of(labels[mask], folds[mask], scores[models][:, mask], drawn).auc()
 
     order = np.random.default_rng(seed).permutation(folds.max() + 1)
     every = alive = np.arange(len(scores))
     fits = len(alive)
     for count in range(1, len(order)):
         seen = used & np.isin(folds, order[:count])
-        found = Estimates.of(
+        found = estimates_of(
             labels[seen], folds[seen], scores[alive][:, seen], groups[seen], weights[seen]
         )
         _, dropped = beaten(found.point.auc()[:, 0], found.drawn.auc(), found.patients("auc"))
@@ -53,10 +52,8 @@ def replay(labels, groups, folds, scores, used, seed):
 
 def main(study, seeds=100):
     ledger = Ledger(Store.open(study), "auc")
-    rows = np.concatenate([ledger.folds.rows(fold) for fold in range(ledger.folds.count)])
-    labels, groups, folds = (
-        v[rows] for v in (ledger.folds.labels, ledger.folds.groups, ledger.folds.places)
-    )
+    rows, _, folds = ledger.folds.scored(range(ledger.folds.in_a_repeat))
+    labels, groups = ledger.folds.labels[rows], ledger.folds.groups[rows]
     scores = np.stack(
         [
             np.concatenate([r.validation for r in ledger.results(c)])

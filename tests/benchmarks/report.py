@@ -51,7 +51,7 @@ def enlarge(study, folder, configurations, images):
             scores /= scores.sum(1, keepdims=True)
             results.append(
                 dataclasses.replace(
-                    result, config_id=renamed[result.config_id].id, validation=scores
+                    result, config_id=renamed[result.config_id].id, fetch_validation=scores.view
                 )
             )
         new.commit(results)

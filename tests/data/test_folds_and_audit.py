@@ -16,6 +16,7 @@ from orchestrator.data.listing import list_images
 from orchestrator.data.phantoms import make_phantoms
 from orchestrator.data.scan import scan
 from orchestrator.data.signatures import signature_pairs
+from orchestrator.stats.tasks import Task
 from orchestrator.sweep.load import load_sweep
 from tests.data.test_decoding import dicom
 from tests.support import tiny_sweep
@@ -39,7 +40,7 @@ def test_folds_keep_patients_whole_and_classes_even(sizes, folds, seed):
     flat = [(label, size) for label, patients in enumerate(sizes) for size in patients]
     labels = np.repeat(*zip(*flat, strict=True))
     groups = np.arange(len(flat)).repeat([size for _, size in flat])
-    parts = split_groups(labels, groups, [1] * folds, [seed])
+    parts = split_groups(np.eye(len(sizes), dtype=bool)[labels], groups, [1] * folds, [seed])
     assert pd.Series(parts).groupby(groups).nunique().max() == 1
     counts = pd.crosstab(labels, parts)
     assert counts.shape == (len(sizes), folds) and counts.min().min() > 0
@@ -70,7 +71,9 @@ def test_no_patient_or_picture_is_in_two_folds(own_phantoms):
 def test_the_inner_split_comes_from_training_patients(phantoms):
     images = read(phantoms)[0].images
     labels = pd.factorize(images.label)[0]
-    folds = Folds(("a", "b", "c"), 0, 0, labels, images.group.to_numpy(), images.fold.to_numpy())
+    folds = Folds(
+        Task(tuple("abc")), 0, 0, labels, images.group.to_numpy(), images.fold.to_numpy()[None]
+    )
     parts = [*folds.training_rows(2, early_stopping=True), folds.rows(2)]
     assert sum(images.patient[rows].nunique() for rows in parts) == 60
     assert len(parts[1]) / (len(parts[0]) + len(parts[1])) == pytest.approx(0.15, abs=0.05)

@@ -9,6 +9,7 @@ from orchestrator.data.phantoms import make_phantoms
 from orchestrator.models.backbone import Backbone
 from orchestrator.search.ensembles import choose_ensemble, complementary
 from orchestrator.stats.metrics import Fold
+from orchestrator.stats.tasks import Task
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from tests.support import Notices, assert_same_predictions, probabilities, tiny_sweep, trained
@@ -30,7 +31,9 @@ def test_a_weaker_model_with_other_errors_beats_a_copy_of_the_best(metric):
     signal = labels - 0.5
     logits = np.array([signal + 1.1 * shared, signal + shared, signal + 1.3 * other, 9 * useless])
     positive = 1 / (1 + np.exp(-2 * logits))
-    chosen = complementary([Fold(labels, np.stack([1 - positive, positive], 2))], metric)
+    chosen = complementary(
+        Task(("a", "b")), [Fold(labels, np.stack([1 - positive, positive], 2))], metric
+    )
     assert chosen[:2] == [1, 2] and 3 not in chosen
 
 

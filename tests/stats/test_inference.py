@@ -7,10 +7,9 @@ from scipy.stats import binomtest
 
 from orchestrator.search.racing import beaten
 from orchestrator.stats import intervals
-from orchestrator.stats.estimates import Estimates
 from orchestrator.stats.intervals import against_leader
-from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample
+from tests.support import estimates_of, scores_of
 
 WORLDS = 400
 
@@ -40,11 +39,11 @@ def coverage(estimate, truth):
 )
 def test_intervals_cover_at_any_fold_size(patients, each, in_fold, mixed, separation):
     many = np.arange(200_000)
-    truth = Scores.of(many % 2, 0 * many, calibrated(many % 2, many, 1, separation))
+    truth = scores_of(many % 2, 0 * many, calibrated(many % 2, many, 1, separation))
     groups = np.arange(patients).repeat(each)
     labels = (np.arange(len(groups)) if mixed else groups) % 2
     worlds = calibrated(labels, groups, WORLDS, separation)
-    found = Estimates.of(labels, groups // in_fold, worlds, groups, resample(groups)[:, :250])
+    found = estimates_of(labels, groups // in_fold, worlds, groups, resample(groups)[:, :250])
     for name in ("auc", "accuracy", "kappa", "log_loss", "brier"):
         assert coverage(found.overall(name), truth.overall(name).item()) >= 0.92, name
     assert coverage(found.per_class("recall")[:, 1], truth.class_recall()[1].item()) >= 0.92
@@ -56,7 +55,7 @@ def test_a_perfect_score_has_an_interval_and_four_patients_have_none():
     def accuracy(groups):
         labels = np.arange(len(groups)) % 2
         perfect = np.eye(2)[labels][None]
-        found = Estimates.of(labels, 0 * labels, perfect, groups, resample(groups))
+        found = estimates_of(labels, 0 * labels, perfect, groups, resample(groups))
         return found.overall("accuracy")[:, 0]
 
     wilson = binomtest(200, 200).proportion_ci(method="wilson")
@@ -69,7 +68,7 @@ def test_a_point_on_the_curves_of_tiny_folds_has_no_interval():
     groups = np.arange(60)
     scored = calibrated(groups % 2, groups, 1), groups, resample(groups)
     for in_fold, defined in ((2, False), (30, True)):
-        found = Estimates.of(groups % 2, groups // in_fold, *scored)
+        found = estimates_of(groups % 2, groups // in_fold, *scored)
         assert np.isfinite(found.per_class("sensitivity_at_specificity")[1:]).any() == defined
 
 
@@ -80,8 +79,8 @@ def test_calibration_error_is_covered_whether_it_is_zero_or_not(power):
         return groups % 2, 0 * groups, p / p.sum(-1, keepdims=True)
 
     many, groups = np.arange(200_000), np.arange(400)
-    truth = 0 if power == 1 else Scores.of(*overconfident(many, 1)).calibration_error().item()
-    found = Estimates.of(*overconfident(groups, 200), groups, resample(groups)[:, :250])
+    truth = 0 if power == 1 else scores_of(*overconfident(many, 1)).calibration_error().item()
+    found = estimates_of(*overconfident(groups, 200), groups, resample(groups)[:, :250])
     estimate = found.overall("calibration_error")
     assert coverage(estimate, truth) >= 0.93
     assert power == 1 or (estimate[1] > 0).all()
@@ -121,7 +120,7 @@ def test_a_race_over_tiny_folds_seldom_drops_an_equal_and_does_drop_the_worse():
     labels = groups % 2
     worlds = np.concatenate([calibrated(labels, groups, 401), np.full((1, 60, 2), 0.5)])
     merits, samples = (
-        Scores.of(labels, groups // 2, worlds, weights).accuracy()
+        scores_of(labels, groups // 2, worlds, weights).accuracy()
         for weights in (None, resample(groups))
     )
 
@@ -135,7 +134,7 @@ def test_a_race_over_tiny_folds_seldom_drops_an_equal_and_does_drop_the_worse():
 def test_a_race_allows_for_a_rare_class():
     groups = np.arange(50)
     labels = (groups < 5).astype(int)
-    found = Estimates.of(
+    found = estimates_of(
         labels, groups * 0, calibrated(labels, groups, 400), groups, resample(groups)
     )
     merits, samples = found.point.overall("auc")[:, 0], found.drawn.overall("auc")

@@ -3,8 +3,8 @@ import pytest
 from sklearn import metrics as sk
 
 from orchestrator.stats import curves
-from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample, selection_corrected
+from tests.support import scores_of, task_for
 
 
 def predictions(classes, ties, images=240):
@@ -28,7 +28,7 @@ def sensitivity(truth, scores, sample_weight):
 def test_metrics_equal_scikit_learns(classes, ties, resampled):
     labels, folds, every = predictions(classes, ties)
     weights = resample(np.arange(len(labels)) // 6) if resampled else None
-    ours = Scores.of(labels, folds, every, weights)
+    ours = scores_of(labels, folds, every, weights)
     w, p = weights[:, -1].astype(float) if resampled else np.ones(len(labels)), every[1]
     said, truth = p.argmax(1), np.eye(classes, dtype=bool)[labels]
 
@@ -81,15 +81,18 @@ def test_metrics_equal_scikit_learns(classes, ties, resampled):
 def test_curves_equal_scikit_learns(ties):
     labels, folds, every = predictions(3, ties)
     assert (
-        curves.confusion(labels, every)[1] == sk.confusion_matrix(labels, every[1].argmax(1))
+        task_for(every).confusion(scores_of(labels, folds, every))[1][1].reshape(3, 3)
+        == sk.confusion_matrix(labels, every[1].argmax(1))
     ).all()
     points = [sk.roc_curve(labels[folds == f] == 2, every[1, folds == f, 2]) for f in range(3)]
     expected = np.mean([np.interp(curves.GRID, false, true) for false, true, _ in points], axis=0)
-    assert curves.roc_and_precision(labels, folds, every)[0, 1, 2] == pytest.approx(expected)
+    assert curves.roc_and_precision(scores_of(labels, folds, every))[0, 1, 2] == pytest.approx(
+        expected
+    )
 
 
 def test_one_class_leaves_auc_undefined_and_recall_defined():
-    scores = Scores.of(np.zeros(4, int), np.zeros(4), np.array([[[0.9, 0.1]] * 3 + [[0.2, 0.8]]]))
+    scores = scores_of(np.zeros(4, int), np.zeros(4), np.array([[[0.9, 0.1]] * 3 + [[0.2, 0.8]]]))
     assert scores.class_recall()[0].item() == 0.75
     assert np.isnan([scores.auc(), scores.kappa(), scores.class_average_precision()[0]]).all()
 
@@ -103,11 +106,11 @@ def test_the_best_of_pure_noise_is_corrected_to_chance():
         weights = resample(np.arange(200), seed)[:, :300]
 
         def left_out(winner, resamples, labels=labels, folds=folds, noise=noise, weights=weights):
-            return Scores.of(labels, folds, noise[[winner]], weights[:, resamples] == 0).auc()[0]
+            return scores_of(labels, folds, noise[[winner]], weights[:, resamples] == 0).auc()[0]
 
-        naive.append(Scores.of(labels, folds, noise).auc().max())
+        naive.append(scores_of(labels, folds, noise).auc().max())
         corrected.append(
-            selection_corrected(Scores.of(labels, folds, noise, weights).auc(), left_out).mean()
+            selection_corrected(scores_of(labels, folds, noise, weights).auc(), left_out).mean()
         )
     assert np.mean(naive) > 0.59
     assert np.mean(corrected) == pytest.approx(0.5, abs=0.02)

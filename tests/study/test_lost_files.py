@@ -11,7 +11,7 @@ from PIL import Image
 
 import orchestrator
 from orchestrator import InputError
-from orchestrator.data import dataset
+from orchestrator.data import placing
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from orchestrator.study.ties import could_have_scored
@@ -63,15 +63,15 @@ def places(study):
 
 def other_folds(monkeypatch):
     """As when a later release finds other copies. Each fold keeps its size and its labels."""
-    real = dataset.split_groups
+    real = placing.split_groups
 
-    def reversed_within_classes(labels, *rest):
-        parts = real(labels, *rest)
+    def reversed_within_classes(strata, *rest):
+        parts, labels = real(strata, *rest), strata.argmax(1)
         for label in np.unique(labels):
             parts[labels == label] = parts[labels == label][::-1]
         return parts
 
-    monkeypatch.setattr(dataset, "split_groups", reversed_within_classes)
+    monkeypatch.setattr(placing, "split_groups", reversed_within_classes)
 
 
 @pytest.mark.parametrize("name", ["study.json", "dataset.json", "images.parquet"])

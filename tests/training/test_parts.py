@@ -12,6 +12,8 @@ from orchestrator import InputError
 from orchestrator.models.backbone import Backbone
 from orchestrator.models.classifier import Classifier, Trunk
 from orchestrator.models.heads import HeadStack
+from orchestrator.stats.names import LOSSES
+from orchestrator.stats.tasks import Task
 from orchestrator.stats.weighting import class_weights
 from orchestrator.sweep.configuration import Augmentation, Configuration, Head
 from orchestrator.sweep.load import load_sweep, presets
@@ -22,7 +24,6 @@ from orchestrator.training.feeds import ImageFeed
 from orchestrator.training.gpu import Gpu
 from orchestrator.training.lanes import side_by_side
 from orchestrator.training.losses import StackLoss
-from orchestrator.training.scoring import predict
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
@@ -43,7 +44,9 @@ def training(device="cpu", **settings):
     model.initialise(FIRST_WEIGHTS)
     on = Gpu() if device == "cuda" else Device()
     feed = ImageFeed(on.reader(pixels.__getitem__), phase, 0, on)
-    split = loop.Split(labels, 2, 1, 0, 0, np.arange(33), np.arange(33, 41), np.arange(41, 49))
+    split = loop.Split(
+        Task(("a", "b")), labels, 1, 0, 0, np.arange(33), np.arange(33, 41), np.arange(41, 49)
+    )
     return loop.Training(model.to(device), feed, [phase], split)
 
 
@@ -54,7 +57,7 @@ def finish(run, checkpoint=id):
 
 
 def held_out(run):
-    return predict(run.model, run.feed, run.split.validation, run.phase.loss)[0]
+    return run.predict(run.split.validation)[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -200,11 +203,17 @@ def test_per_image_normalisation_ignores_brightness_and_contrast():
 
 
 def test_the_weighted_loss_is_the_papers():
-    weights = class_weights("weighted_bce", np.array([10, 30, 60]), focus=0, c=5.5)
+    weights = class_weights(
+        kind := LOSSES["weighted_bce"], np.array([[10, 30, 60], [90, 70, 40]]), focus=0, c=5.5
+    )
     assert weights == pytest.approx(np.array([[0.9 * 5.5, 0.7, 0.4], [0.1, 0.3, 0.6]]))
-    loss = StackLoss([Configuration({"c": 1e6}).last], np.array([1, 1]), 0, torch.device("cpu"))
+    loss = StackLoss(
+        kind, [Configuration({"c": 1e6}).last], np.ones((2, 2)), 0, torch.device("cpu")
+    )
     logits = torch.tensor([[[-500.0, 500.0]]])
-    assert loss(logits, torch.tensor([0])).item() == pytest.approx(0.5e6 * 500 + 0.5 * 500)
+    assert loss(logits, torch.eye(2)[None, :, None]).item() == pytest.approx(
+        0.5e6 * 500 + 0.5 * 500
+    )
 
 
 def test_a_stacked_head_is_the_papers_layers():

@@ -28,6 +28,7 @@ const COLUMNS = [
   plainColumn("rank", BOARD.ranks),
   ...AXES.slice(0, LEADING),
   scoreColumn(RANKED_BY),
+  ...(BOARD.deviations.length ? [plainColumn("deviation over repeats", BOARD.deviations.map((sd) => sd && Number(sd.toFixed(3))))] : []),
   ...(BOARD.ids.length > 1 ? [DIFFERENCE] : []),
   ...OTHER_METRICS.map((metric) => scoreColumn(metric)),
   STATUS,

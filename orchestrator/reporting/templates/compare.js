@@ -9,21 +9,28 @@ const CLASS_COLUMNS = {
   auc: "AUC",
   average_precision: "average precision",
   sensitivity_at_specificity: `sensitivity at ${DATA.specificity} specificity`,
+  kappa: "kappa",
 };
+const FOR_MANY = ["recall", "auc", "average_precision", "kappa"];
 
-/** Metrics run down and classes across, which fits half a page. */
+/** Few classes run across and many run down, which fits half a page. */
 function classTable({ classes, undefined: reasons }) {
-  const heads = DATA.classes.map((name) => element("th", { className: "number" }, name));
-  const counts = classes.support.map((n) => element("td", { className: "number" }, String(n)));
-  const rows = Object.entries(CLASS_COLUMNS).map(([key, title]) => {
-    const cell = (_, k) => scoreCell([key, `${key}_low`, `${key}_high`].map((c) => classes[c][k]));
-    return element("tr", {}, element("td", {}, title), ...DATA.classes.map(cell));
+  const many = DATA.classes.length > 4;
+  const keys = Object.keys(CLASS_COLUMNS).filter((key) => key in classes && (!many || FOR_MANY.includes(key)));
+  const cell = (key, k) => scoreCell([key, `${key}_low`, `${key}_high`].map((c) => classes[c][k]));
+  const grid = [
+    ["", ...DATA.classes],
+    ["images", ...classes.support.map((n) => element("td", { className: "number" }, String(n)))],
+    ...keys.map((key) => [CLASS_COLUMNS[key], ...DATA.classes.map((_, k) => cell(key, k))]),
+  ];
+  const [heads, ...rows] = many ? grid[0].map((_, k) => grid.map((row) => row[k])) : grid;
+  const header = element("tr", {}, ...heads.map((name) => element("th", { className: "number" }, name)));
+  const lines = rows.map(([name, ...cells]) => element("tr", {}, element("td", {}, name), ...cells));
+  const notes = [...new Set(reasons)].filter(Boolean).map((why) => {
+    const names = DATA.classes.filter((_, k) => reasons[k] === why);
+    return `${names.join(", ")}: no score or interval where ${why}. `;
   });
-  const header = element("tr", {}, element("th"), ...heads);
-  const support = element("tr", {}, element("td", {}, "images"), ...counts);
-  const notes = reasons.map((why, k) => why && `${DATA.classes[k]} lacks a score or an interval: ${why}. `);
-  const table = element("table", {}, header, support, ...rows);
-  return element("div", { className: "scroll" }, table, element("p", { className: "note" }, ...notes));
+  return element("div", { className: "scroll" }, element("table", {}, header, ...lines), element("p", { className: "note" }, ...notes));
 }
 
 function drawConfusion(parent, counts) {
@@ -34,7 +41,7 @@ function drawConfusion(parent, counts) {
   const look = { colorscale, zmin: 0, zmax: 1, showscale: false, xgap: 2, ygap: 2, hoverinfo: "skip" };
   const axis = (text) => ({ title: { text, standoff: 8 }, type: "category", automargin: true, fixedrange: true, ticks: "", showgrid: false });
   const cells = { type: "heatmap", x: names, y: names, z: shares, text, texttemplate: "%{text}", ...look };
-  plot(parent, "Confusion matrix: counts, and shares of each label", [cells], {
+  plot(parent, `Confusion matrix: counts${DATA.board.deviations.length ? " over all repeats" : ""}, and shares of each label`, [cells], {
     height: Math.max(270, 130 + 54 * names.length),
     xaxis: axis("predicted"),
     yaxis: { ...axis("label"), autorange: "reversed" },
@@ -42,7 +49,7 @@ function drawConfusion(parent, counts) {
 }
 
 function drawCurves(parent, detail) {
-  const byClass = (x, y) => DATA.classes.map((name, k) => ({ name, x: x ? x[k] : GRID, y: y[k] }));
+  const byClass = (x, y) => DATA.classes.map((name, k) => ({ name, x: x ? x[k] : GRID, y: y[k] })).filter(({ y }) => y.some((value) => value !== null));
   const fromOrigin = ({ name, x, y }) => ({ name, x: [0, ...x], y: [0, ...y] });
   const roc = byClass(null, detail.roc).map(fromOrigin);
   const unit = { kind: "curves", unit: true };
@@ -51,7 +58,7 @@ function drawCurves(parent, detail) {
   const calibration = { title: "Calibration", x: "predicted probability", y: "share with that label" };
   draw(parent, { ...unit, ...calibration, kind: "lines", diagonal: true, series: byClass(detail.said, detail.seen) });
   if (!detail.history) return;
-  const lines = { train_loss: "training loss", log_loss: "held-out log loss", accuracy: "held-out accuracy" };
+  const lines = { train_loss: "training loss", log_loss: "held-out log loss", own: `held-out ${DATA.curve}` };
   const series = Object.entries(lines).map(([key, name]) => ({ name, x: detail.history.epoch, y: detail.history[key] }));
   draw(parent, { kind: detail.history.epoch.length > 30 ? "curves" : "lines", title: "Learning curves", x: "epoch", y: "mean over folds", series });
 }
@@ -63,7 +70,7 @@ function fillSide(side, id) {
   const folds = `${DATA.metric} by fold: ${detail.folds.map((value) => fixed(value)).join(", ")}`;
   side.append(element("div", {}, element("h3", {}, detail.name), element("p", { className: "note" }, folds)));
   side.append(classTable(detail));
-  drawConfusion(side, detail.confusion);
+  if (detail.confusion) drawConfusion(side, detail.confusion);
   drawCurves(side, detail);
 }
 

@@ -98,7 +98,7 @@ function draw(parent, figure) {
   const line = { color: "#aab4be", width: 1, dash: "dot" };
   plot(parent, figure.title, figure.series.map((series, index) => trace(figure, series, index)), {
     ...axes(figure),
-    height: figure.kind === "levels" ? Math.max(210, 90 + 24 * figure.series[0].x.length) : 300,
+    height: figure.kind === "levels" ? Math.max(210, 90 + 24 * figure.series[0].x.length) : 300 + (figure.series.length > 4) * Math.min(160, 8 * figure.series.length),
     showlegend: true,
     shapes: figure.diagonal ? [{ type: "line", x0: 0, y0: 0, x1: 1, y1: 1, line, layer: "below" }] : [],
   });
