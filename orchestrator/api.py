@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import FitsFailedError, InputError, bullets, suggest
+from orchestrator.notebook import usual_observer
 from orchestrator.progress import Observer
 from orchestrator.stats.names import METRICS
 
@@ -28,8 +29,7 @@ if TYPE_CHECKING:
     from orchestrator.sweep.schema import Sweep
 
     SweepLike = PathLike | Mapping[str, Any]
-
-SILENT = Observer()
+    Data = PathLike | pd.DataFrame | None
 
 
 def _many(value: Any) -> list[Any]:
@@ -72,17 +72,27 @@ def _own_report(store: Store, *, images: bool = False) -> Report:
 
 
 def _run(
-    store: Store, sweep: Sweep, listing: Listing | None, images: bool, observer: Observer
+    store: Store,
+    sweep: Sweep,
+    listing: Listing | None,
+    images: bool,
+    observer: Observer | None,
+    trust_code: bool = False,
 ) -> Report:
     from orchestrator.data.listing import list_images
     from orchestrator.progress import Progress
     from orchestrator.run.loop import run_study
 
+    observer = observer or usual_observer()
+    store.code.admit(sweep.parts, trust=trust_code)
+    for sentence in store.code.edited(sweep.parts):
+        observer.notice(sentence)
     failures = run_study(store, sweep, listing, observer)
     if images:
         from orchestrator.run.retraining import store_gallery
 
-        store_gallery(store, listing or list_images(sweep.data, sweep.base), observer)
+        listing = listing or list_images(sweep.data, sweep.base)
+        store_gallery(store, listing, observer, trust_code=trust_code)
     observer.progress(Progress("writing the report", 0, 0))
     made = _own_report(store, images=images)
     if failures:
@@ -98,22 +108,26 @@ def run(
     sweep: SweepLike,
     out: PathLike,
     *,
-    data: PathLike | None = None,
+    data: Data = None,
     overrides: Overrides = (),
     images: bool = False,
-    observer: Observer = SILENT,
+    trust_code: bool = False,
+    observer: Observer | None = None,
 ) -> Report:
     """Trains what the study in `out` lacks, and reports. `sweep` is a file, preset or mapping."""
+    from orchestrator.data import dataframes
     from orchestrator.sweep.load import load_sweep
 
-    loaded = load_sweep(sweep, data, overrides)
-    listing = _list(loaded)
-    from orchestrator.study.runs import clear_stop
-    from orchestrator.study.store import Store
+    with dataframes.as_file(sweep, data) as (sweep, data, table):
+        loaded = dataframes.rooted(load_sweep(sweep, data, overrides), table)
+        listing = _list(loaded)
+        from orchestrator.study.runs import clear_stop
+        from orchestrator.study.store import Store
 
-    store = Store.open_or_create(out)
+        store = Store.open_or_create(out)
+        loaded = dataframes.kept_in(store.root, loaded, table)
     clear_stop(store)
-    return _run(store, loaded, listing, images, observer)
+    return _run(store, loaded, listing, images, observer, trust_code)
 
 
 def resume(
@@ -122,27 +136,25 @@ def resume(
     data: PathLike | None = None,
     overrides: Overrides = (),
     images: bool = False,
-    observer: Observer = SILENT,
+    trust_code: bool = False,
+    observer: Observer | None = None,
 ) -> Report:
     """The same as `run`, from the sweep stored in the study."""
     from orchestrator.study.runs import clear_stop
     from orchestrator.study.store import Store
-    from orchestrator.sweep.load import check_sweep
-    from orchestrator.sweep.overrides import apply_overrides
-    from orchestrator.sweep.schema import Sweep
+    from orchestrator.sweep.load import overridden
 
     store = Store.open(study)
     stored = store.read_sweep()
-    sweep = check_sweep(Sweep(apply_overrides(stored.written, data, overrides), stored.base))
-    same = (sweep.data, sweep.validation, sweep.report) == (
-        stored.data,
-        stored.validation,
-        stored.report,
+    _ = stored.parts  # it refuses any that is not pinned, which would pass for the user's own
+    sweep = overridden(stored.written, stored.base, data, overrides)
+    same = all(
+        getattr(sweep, key) == getattr(stored, key) for key in ("data", "validation", "report")
     )
     # With its images out of reach, a study can still go on from its cache.
     listing = None if same and store.has_dataset and not _sees_data(sweep) else _list(sweep)
     clear_stop(store)
-    return _run(store, sweep, listing, images, observer)
+    return _run(store, sweep, listing, images, observer, trust_code)
 
 
 def submit(
@@ -154,12 +166,12 @@ def submit(
     overrides: Overrides = (),
     images: bool = False,
     wait: bool = False,
-    observer: Observer = SILENT,
+    observer: Observer | None = None,
 ) -> str:
     """Runs the sweep as a job of the cluster whose dashboard is at `address`. Returns its id."""
     from orchestrator.sweep.load import load_sweep
 
-    loaded = load_sweep(sweep, data, overrides)
+    loaded, observer = load_sweep(sweep, data, overrides), observer or usual_observer()
     from orchestrator.execution import jobs, submission
     from orchestrator.storage import Location
 
@@ -204,7 +216,7 @@ def stop(study: PathLike) -> bool:
     return request_stop(Store.open(study))
 
 
-def demo(out: PathLike = "demo-study", *, observer: Observer = SILENT) -> Report:
+def demo(out: PathLike = "demo-study", *, observer: Observer | None = None) -> Report:
     """A sweep over all five axes, on synthetic phantoms that it draws inside the study."""
     from orchestrator.data.phantoms import make_phantoms
     from orchestrator.study.store import Store
@@ -228,13 +240,15 @@ def init(
 
 
 def check(
-    sweep: SweepLike, *, data: PathLike | None = None, overrides: Overrides = (), time: bool = False
+    sweep: SweepLike, *, data: Data = None, overrides: Overrides = (), time: bool = False
 ) -> Check:
-    """Audits the data and sizes the sweep, and with `time` times it. It downloads nothing."""
+    """Audits the data and sizes the sweep, and with `time` times it. It fetches no weights."""
+    from orchestrator.data import dataframes
     from orchestrator.sweep.load import load_sweep
 
-    loaded = load_sweep(sweep, data, overrides)
-    listing = _list(loaded)
+    with dataframes.as_file(sweep, data) as (sweep, data, table):
+        loaded = dataframes.rooted(load_sweep(sweep, data, overrides), table)
+        listing = _list(loaded)
     from orchestrator.run import checking
 
     return checking.check(loaded, listing, timed=time)
@@ -302,28 +316,39 @@ def report(
 
 def evaluate(
     study: PathLike,
-    data: PathLike,
+    data: PathLike | pd.DataFrame,
     *,
     name: str | None = None,
     configs: Sequence[str] = (),
     overrides: Overrides = (),
     other_patients: bool = False,
-    observer: Observer = SILENT,
+    trust_code: bool = False,
+    observer: Observer | None = None,
 ) -> Report:
     """Scores an external set with the leader, each backbone's best and `configs`."""
+    from orchestrator.data import dataframes
     from orchestrator.inference import external
     from orchestrator.run.retraining import with_weights
     from orchestrator.study.store import Store
 
-    store = Store.open(study)
-    wanted = external.prepare(store, data, name, overrides)
-    ledger, chosen = with_weights(store, _many(configs), observer, finalists=True)
+    store, observer = Store.open(study), observer or usual_observer()
+    with dataframes.as_file(None, data) as (_, data, table):
+        name, root = (name or "external", ".") if table else (name, None)
+        wanted = external.prepare(store, data, name, overrides, root)
+    ledger, chosen = with_weights(
+        store, _many(configs), observer, finalists=True, trust_code=trust_code
+    )
     external.evaluate_set(ledger, chosen, wanted, observer, other_patients=other_patients)
     return open_study(study)
 
 
 def export(
-    study: PathLike, out: PathLike, *, config: str | None = None, observer: Observer = SILENT
+    study: PathLike,
+    out: PathLike,
+    *,
+    config: str | None = None,
+    trust_code: bool = False,
+    observer: Observer | None = None,
 ) -> str:
     """Writes the leader, or `config`, as a model folder. Returns the configuration's id."""
     from orchestrator.inference.export import check_destination, export_model
@@ -333,7 +358,9 @@ def export(
 
     store = Store.open(study)
     check_destination(folder := Location.of(out))
-    ledger, (chosen,) = with_weights(store, [config] if config else [], observer)
+    ledger, (chosen,) = with_weights(
+        store, [config] if config else [], observer or usual_observer(), trust_code=trust_code
+    )
     export_model(ledger, chosen, folder)
     return chosen
 
@@ -344,7 +371,8 @@ def predict(
     out: PathLike | None = None,
     *,
     fast: bool = False,
-    observer: Observer = SILENT,
+    trust_code: bool = False,
+    observer: Observer | None = None,
 ) -> pd.DataFrame:
     """The fold ensemble's probabilities, also written to `out` (.csv or .parquet) if given.
 
@@ -356,7 +384,8 @@ def predict(
 
     if file := None if out is None else Location.of(out):
         prediction.check_table_name(file)
-    opened = Model.from_folder(Location.of(model))
+    opened = Model.from_folder(Location.of(model), trust_code=trust_code)
+    observer = observer or usual_observer()
     opened.fast, opened.observer = fast, observer
     table = prediction.predict_files(opened, prediction.gather(_many(images), observer), observer)
     if file:
@@ -370,7 +399,8 @@ def explain(
     out: PathLike,
     *,
     label: str | None = None,
-    observer: Observer = SILENT,
+    trust_code: bool = False,
+    observer: Observer | None = None,
 ) -> pd.DataFrame:
     """Writes Grad-CAM overlays and feature maps. Returns their names beside the probabilities."""
     from orchestrator.inference.explanation import explain_files
@@ -378,6 +408,7 @@ def explain(
     from orchestrator.inference.prediction import gather
     from orchestrator.storage import Location
 
-    opened = Model.from_folder(Location.of(model))
+    opened = Model.from_folder(Location.of(model), trust_code=trust_code)
+    observer = observer or usual_observer()
     opened.observer = observer
     return explain_files(opened, gather(_many(images), observer), Location.of(out), label)

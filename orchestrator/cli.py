@@ -38,6 +38,9 @@ Settings = Annotated[
 WithImages = Annotated[
     bool, Option("--images", help="Show sample augmentations and Grad-CAM on the page.")
 ]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Run Python code that came with the study or model.")
+]
 Configs = Annotated[
     list[str] | None,
     Option("--config", metavar="ID", help="Include this configuration too. Repeatable."),
@@ -86,23 +89,39 @@ def run(
     data: Data = None,
     settings: Settings = None,
     images: WithImages = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Run what the study lacks, then report."""
     with Display() as display:
         made = api.run(
-            sweep, out, data=data, overrides=settings or (), images=images, observer=display
+            sweep,
+            out,
+            data=data,
+            overrides=settings or (),
+            images=images,
+            trust_code=trust_code,
+            observer=display,
         )
     terminal.show_report(made)
 
 
 @app.command()
 def resume(
-    study: Study, data: Data = None, settings: Settings = None, images: WithImages = False
+    study: Study,
+    data: Data = None,
+    settings: Settings = None,
+    images: WithImages = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """The same, from the sweep stored in the study."""
     with Display() as display:
         made = api.resume(
-            study, data=data, overrides=settings or (), images=images, observer=display
+            study,
+            data=data,
+            overrides=settings or (),
+            images=images,
+            trust_code=trust_code,
+            observer=display,
         )
     terminal.show_report(made)
 
@@ -216,6 +235,7 @@ def evaluate(
     other_patients: Annotated[
         bool, Option("--other-patients", help="Ids that the study also uses mean other people.")
     ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Score an external set and add it to the report."""
     with Display() as display:
@@ -226,6 +246,7 @@ def evaluate(
             configs=configs or (),
             overrides=settings or (),
             other_patients=other_patients,
+            trust_code=trust_code,
             observer=display,
         )
     terminal.show_external(made)
@@ -236,10 +257,11 @@ def export(
     study: Study,
     out: Annotated[str, Option(metavar="MODEL", help="A new folder.")],
     config: Annotated[str | None, Option(metavar="ID", help="By default the leader.")] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write one configuration's fold models and model card."""
     with Display() as display:
-        chosen = api.export(study, out, config=config, observer=display)
+        chosen = api.export(study, out, config=config, trust_code=trust_code, observer=display)
     say(f"Exported {chosen}{'' if config else ', the leader,'} to {out}")
 
 
@@ -251,9 +273,10 @@ def predict(
     fast: Annotated[
         bool, Option("--fast", help="Use 16 bits where possible. Machines then differ.")
     ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Give each image's class probabilities."""
-    table = api.predict(model, images, out, fast=fast, observer=Display())
+    table = api.predict(model, images, out, fast=fast, trust_code=trust_code, observer=Display())
     say(f"Wrote {count(len(table), 'prediction')} to {out}")
 
 
@@ -265,9 +288,10 @@ def explain(
     label: Annotated[
         str | None, Option("--class", help="By default the predicted class, or every finding.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Draw Grad-CAM overlays and feature maps."""
-    table = api.explain(model, images, out, label=label, observer=Display())
+    table = api.explain(model, images, out, label=label, trust_code=trust_code, observer=Display())
     say(f"Explained {count(len(table), 'image')} in {out}")
 
 

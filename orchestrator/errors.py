@@ -5,6 +5,8 @@ import errno
 import re
 from collections.abc import Iterable
 
+CLOSE = 0.65  # by difflib's ratio
+
 
 class OrchestratorError(Exception):
     """Something went wrong outside the user's input. The command exits with status 1."""
@@ -51,11 +53,11 @@ def refuse_secrets(text: str) -> None:
         )
 
 
-def suggest(name: object, valid: Iterable[str]) -> str:
-    """A sentence with the nearest valid name, and all of them when they are few."""
+def suggest(name: object, valid: Iterable[str], most: int = 12) -> str:
+    """A sentence with a valid name that is close, and all of them when they are few."""
     names = {option.lower(): option for option in valid}
-    few = len(names) <= 12
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.4 if few else 0)
+    few = len(names) <= most
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=CLOSE)
     hint = f"Did you mean '{names[nearest[0]]}'? " if nearest else ""
     return f"{hint}Choose from: {', '.join(names.values())}." if few else hint.strip()
 

@@ -16,6 +16,12 @@ os.environ.update(QUIET | LOOPBACK | {"AWS_EC2_METADATA_DISABLED": "true"})
 os.environ.pop("RAY_ADDRESS", None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def trust_of_its_own(tmp_path_factory):
+    with environment({"XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))}):
+        yield
+
+
 @pytest.fixture(scope="session")
 def phantoms(tmp_path_factory):
     """84 small synthetic images of 60 patients. Copy them before changing them."""

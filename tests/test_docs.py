@@ -27,7 +27,9 @@ def examples(language, text=TEXT):
     return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
-def test_the_sweep_examples_load():
+def test_the_sweep_examples_load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("parts.py").touch()
     assert len(examples("yaml")) > 5
     for text in examples("yaml"):
         written = parse_yaml(text, "example")
@@ -61,6 +63,8 @@ def lay_out_files(phantoms, text):
         Path(file).parent.mkdir()
         shutil.copy(unseen, file)
     Path("other-hospital/manifest.csv").write_text(f"image,label\nfilm.png,{names[0]}")
+    for name, content in re.findall(r"```\w+\n# (\w+\.(?:py|yaml))\n(.*?)```", text, re.S):
+        Path(name).write_text(content)
     if calls(text)[0][0] in ("evaluate", "report"):
         report = orchestrator.run(tiny_sweep("xrays"), "study-a")
         report.predictions.to_csv("theirs.csv", index=False)
@@ -88,7 +92,14 @@ def test_the_examples_run(page, phantoms, tmp_path, monkeypatch, capsys, here):
         cli.app(arguments, standalone_mode=False)
         assert capsys.readouterr().out
         assert "--out" not in arguments or Path(arguments[arguments.index("--out") + 1]).exists()
-    for program in examples("python", text):
+    if "poly-study" in text:
+        pair = orchestrator.open_study("poly-study").comparisons
+        assert (
+            len(pair) == 2
+            and pair.paired.all()
+            and pair.difference_low[1] < pair.difference_high[1]
+        )
+    for program in (one for one in examples("python", text) if not one.startswith("# ")):
         exec(program, {})
         assert "index.html" in capsys.readouterr().out
 

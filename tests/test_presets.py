@@ -1,7 +1,7 @@
 import pytest
 
 import orchestrator
-from orchestrator.sweep.load import presets
+from orchestrator.sweep.load import load_sweep, presets
 
 SMALL = [
     "training.backbone=test_resnet",
@@ -10,7 +10,7 @@ SMALL = [
     "training.epochs=1",
 ]
 SHRUNK = {
-    "auto": (6, ["search.race=false"]),
+    "auto": (9, ["search.halving=false"]),
     "chexnet": (1, ["training.then.epochs=1"]),
     "five-axis": (180, []),
     "demo": (48, []),
@@ -45,3 +45,10 @@ def test_classes_regroup_the_labels(phantoms, tmp_path, here):
     report = orchestrator.run("weight-fusion", tmp_path, data=phantoms, overrides=[*SMALL, classes])
     assert list(report.predictions.filter(like="p_")) == ["p_healthy", "p_unhealthy"]
     assert report.classes.support.sum() == pytest.approx(0.2 * 84, abs=2)
+
+
+@pytest.mark.parametrize(("gpus", "configurations"), [(0, 16), (1, 34), (3, 34), (8, 58)])
+def test_auto_grows_with_the_gpus_and_stays_as_it_was_stored(gpus, configurations):
+    sweep = load_sweep("auto", "xrays").on(lambda: gpus)
+    assert len(sweep.known_configurations) == len(sweep.on(lambda: 0).known_configurations)
+    assert len(sweep.known_configurations) == configurations

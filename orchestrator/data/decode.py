@@ -124,12 +124,3 @@ def decode(content: bytes) -> Decoded:
         if red.tobytes() == green.tobytes() == blue.tobytes():
             return decoded._replace(image=red)
     return decoded
-
-
-def resize(image: Image.Image, size: int, channels: int) -> np.ndarray:
-    """uint8 [channels, size, size]. The whole film is kept, so its aspect ratio is not."""
-    mode = "L" if channels == 1 else "RGB"
-    image = image if image.mode == mode else image.convert(mode)
-    # Averaging a large film down to twice the size first is several times quicker.
-    pixels = np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=2))
-    return pixels.reshape(size, size, channels).transpose(2, 0, 1)

@@ -117,9 +117,28 @@ class Folds:
             self._training_rows[key] = rows[~inner], rows[inner]
         return self._training_rows[key]
 
+    def _turns(self, rows: np.ndarray, fold: int) -> np.ndarray:
+        """For each row, the fraction above which its patient is used.
+
+        Patients take their turns evenly within their rarest stratum, so that none is left out.
+        """
+        strata = self.task.strata(self.labels[rows])
+        _, patient = np.unique(self.groups[rows], return_inverse=True)
+        rarity = np.argsort(np.argsort(strata.sum(0), kind="stable"))
+        rarest = np.full(patient.max() + 1, len(rarity))
+        np.minimum.at(rarest, patient, np.where(strata, rarity, len(rarity)).min(1))
+        random, turns = np.random.default_rng([self.seed, 3, fold]), np.zeros(len(rarest))
+        for stratum in np.unique(rarest):
+            alike = np.flatnonzero(rarest == stratum)
+            turns[alike] = random.permutation(len(alike)) / len(alike)
+        return turns[patient]
+
+    def rows_for(self, phase: Phase, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        rows, inner = self.training_rows(fold, early_stopping=phase.spares_stopping_patients)
+        return rows[self._turns(rows, fold) < phase.fraction] if phase.fraction < 1 else rows, inner
+
     def run(self, phase: Phase, fold: int) -> Run:
-        rows, _ = self.training_rows(fold, early_stopping=phase.spares_stopping_patients)
-        return phase.run(len(rows))
+        return phase.run(len(self.rows_for(phase, fold)[0]))
 
     def epochs(self, phase: Phase, fold: int) -> int:
         return SCHEDULES[phase.schedule].epochs(self.run(phase, fold))

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from orchestrator.data.decode import MAX_BYTES, Decoded, UnreadableImageError, decode, resize
+from orchestrator.data.decode import MAX_BYTES, Decoded, UnreadableImageError, decode
+from orchestrator.data.framing import frame
 from orchestrator.data.likeness import sketch
 from orchestrator.storage import Location
+from orchestrator.sweep.configuration import Framing
 
 THUMBNAIL = 32
 # The mean gap between a pixel's channels that a tint or a drawn arrow does not reach.
@@ -24,7 +26,7 @@ Done = TypeVar("Done")
 
 class Scan(NamedTuple):
     facts: list[dict[str, Any]]
-    pixels: dict[int, np.ndarray]  # by size: uint8 [images, channels, size, size]
+    pixels: dict[Framing, np.ndarray]  # uint8 [images, channels, size, size]
 
 
 def digest(content: bytes) -> str:
@@ -68,9 +70,11 @@ def _facts(decoded: Decoded, content: bytes) -> dict[str, Any]:
 _BLANK = _facts(Decoded(Image.new("L", (1, 1)), ""), b"")
 
 
-def scan(files: Sequence[str], sizes: Sequence[int] = (), channels: int = 1) -> Scan:
+def scan(files: Sequence[str], framings: Sequence[Framing] = (), channels: int = 1) -> Scan:
     """An unreadable file gets blank pixels and its reason in `problem`."""
-    result = Scan([], {s: np.zeros((len(files), channels, s, s), np.uint8) for s in sizes})
+    result = Scan(
+        [], {f: np.zeros((len(files), channels, f.size, f.size), np.uint8) for f in framings}
+    )
     for row, file in enumerate(files):
         try:
             decoded, content = read_image(file)
@@ -78,8 +82,8 @@ def scan(files: Sequence[str], sizes: Sequence[int] = (), channels: int = 1) -> 
             result.facts.append(_BLANK | {"problem": str(error)})
             continue
         result.facts.append(_facts(decoded, content) | {"problem": None})
-        for size, pixels in result.pixels.items():
-            pixels[row] = resize(decoded.image, size, channels)
+        for framing, pixels in result.pixels.items():
+            pixels[row] = frame(decoded.image, framing, channels)
     return result
 
 

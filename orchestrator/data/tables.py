@@ -56,6 +56,14 @@ def _cells(frame: pd.DataFrame) -> list[list[str]]:
     return frame.astype(object).where(frame.notna(), "").map(_text).to_numpy().tolist()
 
 
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """With its index as columns, if that has names."""
+    frame = frame.reset_index() if any(frame.index.names) else frame
+    if (twice := frame.columns[frame.columns.duplicated()]).size:
+        raise InputError(f"The table has two columns '{twice[0]}'. Rename one.")
+    return pd.DataFrame(_cells(frame), columns=list(map(str, frame.columns)), dtype=object)
+
+
 def _check_size(file: Location, size: int) -> None:
     if size > MAX_TABLE_BYTES:
         raise InputError(f"{file} is over {MAX_TABLE_BYTES // 10**9} GB, too large for a table.")

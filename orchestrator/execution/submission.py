@@ -1,5 +1,6 @@
 """Hands a sweep to a cluster, and receives it there."""
 
+import base64
 import json
 import os
 import tempfile
@@ -14,6 +15,7 @@ from orchestrator.storage import Location
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.runs import live_runs
 from orchestrator.study.store import Store
+from orchestrator.sweep import parts
 from orchestrator.sweep.load import check_sweep
 from orchestrator.sweep.schema import Sweep
 from orchestrator.version import PACKAGE
@@ -25,6 +27,7 @@ def _prepare(store: Store, sweep: Sweep, address: str, job_id: str, observer: Ob
         earlier.get("address") == address and jobs.is_active(address, earlier["id"])
     ):
         raise InputError(f"{store.root} is already being run. Wait for it to end, or stop it.")
+    store.code.admit(sweep.parts)
     # Fetched here, because a cluster often has no way out to the internet.
     known, seed = sweep.known_configurations, sweep.validation.seed
     for sentence in ensure_backbones(Backbones(store), known, sweep.base, seed):
@@ -39,7 +42,14 @@ def submit(sweep: Sweep, address: str, out: Location, images: bool, observer: Ob
     job_id = f"cxr-{uuid.uuid4().hex[:12]}"
     if prepared := not out.is_local or out.parent.is_folder():
         _prepare(Store.open_or_create(out.uri), sweep, address, job_id, observer)
-    request = {"sweep": sweep.written, "base": sweep.base, "study": out.uri, "images": images}
+    request: dict[str, Any] = {
+        "sweep": sweep.written,
+        "base": sweep.base,
+        "study": out.uri,
+        "images": images,
+    }
+    named = ((part.where, parts.named_source(part)) for part in sweep.parts)
+    request["code"] = [(where, base64.b64encode(one[0]).decode()) for where, one in named if one]
     jobs.submit_job(
         address, job_id, request | {"id": job_id, "address": address, "prepared": prepared}
     )
@@ -51,6 +61,8 @@ def receive() -> tuple[Store, Sweep, bool]:
     request: dict[str, Any] = json.loads((PACKAGE / jobs.REQUEST).read_text())
     # Ray puts this folder on the workers' path, where a checkout would hide the shipped code.
     os.chdir(tempfile.gettempdir())
+    for where, source in request["code"]:
+        parts.name_source(where, base64.b64decode(source))
     store = Store(Location(request["study"]))
     if not request["prepared"]:
         store = Store.open_or_create(request["study"])

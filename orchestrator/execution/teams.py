@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.scheduling.packing import Pack
 from orchestrator.study.store import Store
 from orchestrator.work.outcomes import Done, FitsEnded
-from orchestrator.work.worker import StudyKey, claim_device, open_store, set_up
+from orchestrator.work.worker import StudyKey, claim_device, enter, set_up
 
 # Ray Train would wait for ever on a cluster that has shrunk. Each attempt lasts a minute.
 START_ATTEMPTS = 10
@@ -26,7 +26,7 @@ def _work(config: dict[str, Any]) -> None:
     # Ray Train has made this worker's GPU the current one.
     device = claim_device(pack.threads, pack.resources["GPU"], streams=pack.thrift.streams)
     team = Team(context.get_world_rank(), context.get_world_size())
-    (run,) = stack_runs(open_store(*config["study"]), pack, device, team)
+    (run,) = stack_runs(enter(config["study"]), pack, device, team)
     (end,) = side_by_side(device, [run.train], 1)
     if isinstance(end, Raised):
         raise end.error

@@ -14,6 +14,7 @@ from orchestrator.inference.model import Model, Pixels
 from orchestrator.inference.prediction import REMOVE_THEM, verdict_table, write_predictions
 from orchestrator.models.gradcam import feature_maps
 from orchestrator.storage import Location
+from orchestrator.sweep import labels
 from orchestrator.text import short_hash
 
 SIDE, MOST_LINES = 448, 14
@@ -31,9 +32,10 @@ def _stems(names: list[str]) -> list[str]:
 
 
 def _overlay(
-    model: Model, file: str, heat: np.ndarray, scores: np.ndarray, shown: int
+    model: Model, file: str, pixels: Pixels, scores: np.ndarray, shown: int
 ) -> Image.Image:
     film = ImageOps.contain(read_image(file)[0].image, (SIDE, SIDE))
+    heat = model.heat(pixels, shown, film.size)
     listed = {shown, *np.argsort(-scores)[:MOST_LINES].tolist()}
     lines = [f"Grad-CAM for {model.classes[shown]}"]
     lines += [
@@ -46,7 +48,7 @@ def _overlay(
 def _features(model: Model, pixels: Pixels) -> Image.Image:
     """For each backbone, from the first model that has it."""
     by_name = {
-        facts.name: (branch.backbone, member.images(pixels[member.size])[0])
+        labels.shown(facts.name): (branch.backbone, member.images(pixels[member.framing])[0])
         for member in reversed(model.loaded)
         for facts, branch in zip(member.saved.backbones, member.classifiers[0].parts, strict=True)
         if branch.backbone
@@ -70,7 +72,7 @@ def explain_files(
     names, every, written = files.index.tolist(), [], []
     stems, class_stems = _stems(names), _stems([f"{name}.png" for name in model.classes])
     films = (
-        {size: pixels[row : row + 1] for size, pixels in batch.pixels.items()}
+        {framing: pixels[row : row + 1] for framing, pixels in batch.pixels.items()}
         for batch in model.read(files.tolist())
         for row in range(len(batch.facts))
     )
@@ -80,7 +82,7 @@ def explain_files(
         drawn = {
             "gradcam" + f"_{model.classes[k]}" * bool(shown[1:]): (
                 "gradcam" + f"-{class_stems[k]}" * bool(shown[1:]),
-                _overlay(model, file, model.heat(pixels, k), scores, k),
+                _overlay(model, file, pixels, scores, k),
             )
             for k in shown
         }

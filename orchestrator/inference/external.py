@@ -59,7 +59,9 @@ def _match_classes(listing: Listing, task: Task, dropped: pd.Series) -> None:
         listing.notes += (f"The study has no such finding as {listed(strange)}.",)
 
 
-def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides) -> ExternalSet:
+def prepare(
+    store: Store, path: PathLike, name: str | None, overrides: Overrides, root: str | None = None
+) -> ExternalSet:
     """The study's selection of labels applies unless the overrides give another."""
     studied, task = store.read_sweep().data, store.folds.task
     own, classes = studied.classes, task.classes
@@ -67,7 +69,9 @@ def prepare(store: Store, path: PathLike, name: str | None, overrides: Overrides
     if others := written.keys() - {"data"}:
         raise InputError(f"--set {min(others)}: an external set takes only data settings.")
     data = validate(
-        Data, {"uncertain": studied.uncertain} | written["data"] | {"task": task.name}, "data"
+        Data,
+        {"uncertain": studied.uncertain, "root": root} | written["data"] | {"task": task.name},
+        "data",
     )
     if inherited := bool(own and not data.classes):
         taken = {label.casefold() for labels in own.values() for label in labels}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from orchestrator.data.scan import scan
+from orchestrator.data.scan import read_image, scan
 from orchestrator.inference import pictures
 from orchestrator.inference.held_out import HeldOut
 from orchestrator.inference.model import Model
@@ -28,17 +28,17 @@ def _augmentations(ledger: Ledger, leader: str, files: Sequence[str]) -> list[di
     """From the leader if it augments, or else from the first configuration that does."""
     names = *ledger.members(leader), *ledger.settings
     phases = (phase for name in names for phase in Configuration(ledger.settings[name]).phases)
-    if (phase := next((one for one in phases if one.augmentation.active), None)) is None:
+    allowed = {"", *(part.reference for part in ledger.store.read_sweep().parts)}  # and trusted
+    phases = (one for one in phases if one.augmentation.active and one.augmentation.part in allowed)
+    if (phase := next(phases, None)) is None:
         return []
     folds, entries = ledger.folds, []
     positive = folds.task.sides(folds.labels)[0]
     for k, label in enumerate(folds.classes[:MOST_CLASSES]):
         if not (rows := np.flatnonzero(positive[:, k] & (folds.places[0] >= 0))[:1]).size:
             continue
-        pixels = scan(
-            [files[int(rows[0])]], [phase.image_size], ledger.store.info["channels"]
-        ).pixels
-        film = torch.from_numpy(pixels[phase.image_size]) / 255
+        pixels = scan([files[int(rows[0])]], [phase.framing], ledger.store.info["channels"]).pixels
+        film = torch.from_numpy(pixels[phase.framing]) / 255
         epochs = (None, *range(EPOCHS))
         views = [augment(film, phase.augmentation, folds.seed, e, rows)[0].numpy() for e in epochs]
         strip = pictures.joined([pictures.picture(view, SIZE) for view in views], len(views))
@@ -74,9 +74,10 @@ def make_gallery(ledger: Ledger, leader: str, files: Sequence[str]) -> dict[str,
         unseen = model.of_fold(fold)
         for row, said in (case for case in cases if held.folds[case[0]] == fold):
             pixels = next(model.read([files[held.rows[row]]])).pixels
-            film = pictures.picture(pixels[max(pixels)][0] / 255, SIZE)
+            whole = read_image(files[held.rows[row]])[0].image
+            film, heat = whole.convert("RGB").resize(SIZE), unseen.heat(pixels, said, whole.size)
             entries[row, said] = _entry(
-                pictures.joined([film, pictures.overlay(film, unseen.heat(pixels, said))], 2),
+                pictures.joined([film, pictures.overlay(film, heat)], 2),
                 f"Labelled {task.in_words(positive[[row]])[0] or 'without a finding'}; "
                 f"predicted {task.classes[said]} at {scores[row, said]:.0%}",
             )

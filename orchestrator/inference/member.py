@@ -23,7 +23,7 @@ class Member:
         # However it was trained: each kind of processor rounds 16 bits in its own way.
         precision = "auto" if fast else "fp32"
         self.phase = saved.configuration.last.model_copy(update={"precision": precision})
-        self.size = self.phase.image_size
+        self.framing = self.phase.framing
 
     def _classifier(self, parts: list[Trunk], folds: list[int]) -> Classifier:
         model = Classifier(parts, self.phase.head, len(folds), len(self.task.classes))

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.data.framing import unframe
 from orchestrator.data.scan import Scan, in_threads, scan
 from orchestrator.errors import InputError, bullets
 from orchestrator.inference.member import Member
 from orchestrator.inference.saved import SavedModel
 from orchestrator.models.gradcam import grad_cam
 from orchestrator.progress import Observer
+from orchestrator.sweep.configuration import Framing
 from orchestrator.training.probe import best_device
 
 IMAGES_AT_ONCE = 64
 
-Pixels = Mapping[int, np.ndarray]  # the same images at each size
+Pixels = Mapping[Framing, np.ndarray]  # the same images in each
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Model(SavedModel):
         """[folds, images, classes], each fold the mean of its members."""
         by_fold, views = defaultdict(list), dict[str, np.ndarray]()
         for member in self.loaded:
-            scored = member.fold_probabilities(pixels[member.size], views)
+            scored = member.fold_probabilities(pixels[member.framing], views)
             for fold, scores in zip(member.saved.fold_states, scored, strict=True):
                 by_fold[fold].append(scores)
         return np.stack([np.mean(by_fold[fold], axis=0) for fold in sorted(by_fold)])
@@ -52,19 +54,23 @@ class Model(SavedModel):
             )
         return scores
 
-    def heat(self, pixels: Pixels, target: int) -> np.ndarray:
-        """One image's Grad-CAM. Members' maps share no scale, so each counts by its folds."""
-        size, targets = max(pixels), np.array([target])
-        maps = [
-            grad_cam(member.classifiers, member.images(pixels[member.size]), targets, size)[0]
-            for member in self.loaded
-        ]
+    def heat(self, pixels: Pixels, target: int, film: tuple[int, int] = (1, 1)) -> np.ndarray:
+        """One image's Grad-CAM, over the whole of a `film` of that width and height.
+
+        Members' maps share no scale, so each counts by its folds.
+        """
+        size, targets, maps = max(pixels).size, np.array([target]), []
+        for member in self.loaded:
+            (own,) = grad_cam(
+                member.classifiers, member.images(pixels[member.framing]), targets, size
+            )
+            maps.append(unframe(own, member.framing, film))
         return np.average(maps, 0, [len(member.saved.fold_states) for member in self.loaded])
 
     def read(self, files: Sequence[str]) -> Iterator[Scan]:
-        sizes = sorted({member.size for member in self.loaded})
+        framings = sorted({member.framing for member in self.loaded})
         parts = (files[i : i + IMAGES_AT_ONCE] for i in range(0, len(files), IMAGES_AT_ONCE))
-        return in_threads(lambda part: scan(part, sizes, self.channels), parts)
+        return in_threads(lambda part: scan(part, framings, self.channels), parts)
 
     def score(self, files: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
         """The folds' mean probabilities, [files, classes], and what decoding showed."""

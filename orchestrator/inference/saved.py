@@ -13,9 +13,11 @@ from orchestrator.stats.tasks import Task, task_of
 from orchestrator.storage import Location
 from orchestrator.study.arrays import Header, Tensors, read_header, read_tensors
 from orchestrator.study.backbones import BackboneFacts, Backbones
+from orchestrator.study.code import Code
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import check_format
 from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.parts import Part, parts_in
 
 MODEL_FORMAT = 2
 
@@ -103,6 +105,13 @@ class SavedModel:
     def classes(self) -> Sequence[str]:
         return self.task.classes
 
+    @property
+    def parts(self) -> set[Part]:
+        """The code that predicting runs."""
+        return parts_in(
+            {"backbone": [facts.name for one in self.members for facts in one.backbones]}
+        )
+
     @classmethod
     def from_study(cls, ledger: Ledger, config_id: str) -> Self:
         members = [_in_study(ledger, config_id, name) for name in ledger.members(config_id)]
@@ -113,7 +122,7 @@ class SavedModel:
         return cls(task, info["channels"], info["synthetic"], members, own)
 
     @classmethod
-    def from_folder(cls, folder: Location) -> Self:
+    def from_folder(cls, folder: Location, *, trust_code: bool = False) -> Self:
         file = folder / "model.json"
         if not file.exists():
             raise InputError(f"{folder} is not a model. Make one with `orchestrator export STUDY`.")
@@ -129,6 +138,7 @@ class SavedModel:
         except (KeyError, TypeError):
             raise InputError(f"{file} is not as `export` wrote it. Export it again.") from None
         _check_files(folder, members, about.get("checksums", {}))
+        Code(folder).admit(model.parts, trust=trust_code)
         return model
 
     def of_fold(self, fold: int) -> Self:

@@ -22,7 +22,10 @@ def load_backbone(folder: Location, facts: BackboneFacts, phase: Phase) -> "Back
 
     if read_header(file := folder / facts.file).checksum != facts.digest:
         raise DamagedFileError(file)
-    backbone, tensors = Backbone(facts.name, phase.image_size), read_tensors(file)
+    backbone, tensors = (
+        Backbone(facts.name, phase.image_size, recipe=facts.recipe),
+        read_tensors(file),
+    )
     backbone.load_state_dict({name: torch.from_numpy(array) for name, array in tensors.items()})
     return backbone.configure(phase)
 

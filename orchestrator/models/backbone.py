@@ -13,10 +13,13 @@ from torch import nn
 from orchestrator.errors import InputError, suggest
 from orchestrator.models.hardware import autocast, inference_batch, resolve_precision
 from orchestrator.models.hooks import watching
+from orchestrator.models.own import OwnNet
 from orchestrator.models.patches import use_patches
 from orchestrator.models.winograd import use_winograd
 from orchestrator.sweep.configuration import Phase
+from orchestrator.sweep.parts import part_of
 
+Recipe = dict[str, Any] | None  # of a model from a repository
 SIZE_ERRORS = (RuntimeError, AssertionError, ValueError, ZeroDivisionError)
 
 
@@ -33,8 +36,13 @@ def timm_defaults(name: str) -> Any:
         raise InputError(f"training.backbone: '{name}' is not a timm backbone. {hint}") from None
 
 
-def create_net(name: str, image_size: int, pretrained: bool = False, **overlay: Any) -> Any:
+def create_net(
+    name: str, image_size: int, pretrained: bool = False, recipe: Recipe = None, **overlay: Any
+) -> Any:
     options: dict[str, Any] = {"num_classes": 0, "pretrained_cfg_overlay": overlay}
+    if recipe:
+        name, options = recipe["architecture"], recipe["options"] | options
+        overlay |= recipe["overlay"]
     if (defaults := timm_defaults(name)) and defaults.fixed_input_size:
         options["img_size"] = image_size
     return timm.create_model(name, pretrained, **options)
@@ -55,21 +63,34 @@ def _blaming_size(name: str, image_size: int, *errors: type[Exception]) -> Itera
 class Backbone(nn.Module):
     """Frozen, and set to average its map, until `configure` says otherwise."""
 
-    def __init__(self, name: str, image_size: int, pretrained: bool = False) -> None:
+    def __init__(
+        self, name: str, image_size: int, pretrained: bool = False, recipe: Recipe = None
+    ) -> None:
         super().__init__()
+        self.recipe, is_own = recipe, bool(part_of(name))
+        # Users' code often takes views that only the usual layout allows.
+        self.layout = torch.contiguous_format if is_own else torch.channels_last
         # With weights, an error may as well be the download's.
         with _blaming_size(name, image_size, *(() if pretrained else SIZE_ERRORS)):
-            self.net = create_net(name, image_size, pretrained)
+            self.net: Any = (
+                OwnNet(name, image_size)
+                if is_own
+                else create_net(name, image_size, pretrained, recipe)
+            )
         self.image_size = image_size
         self.pool, self.normalize, self.precision = "avg", "backbone", "fp32"
         self.learning: list[nn.Module] = []
         self.mean: torch.Tensor
         self.std: torch.Tensor
         for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(self.net.pretrained_cfg[key]).view(3, 1, 1))
+            self.register_buffer(
+                key, torch.tensor(self.net.pretrained_cfg[key]).float().view(3, 1, 1)
+            )
         self.requires_grad_(False).eval()
         with _blaming_size(name, image_size, *SIZE_ERRORS):
             self._probe()
+        if is_own:
+            return
         self.to(memory_format=torch.channels_last)
         # On a CPU, compiling, folding batch norm and a grey first convolution gain nothing.
         if torch.backends.cpu.get_cpu_capability() == "AVX2":
@@ -87,7 +108,7 @@ class Backbone(nn.Module):
             weight = getattr(module, "weight", None)
             if isinstance(weight, torch.Tensor) and isinstance(output, torch.Tensor):
                 self.activations += output.numel()
-                self.operations += 2 * output.numel() * weight[0].numel()
+                self.operations += 2 * output.numel() * weight[:1].numel()
 
         with watching(self.net.modules(), see):
             output = self.net.forward_features(torch.zeros(1, 3, self.image_size, self.image_size))
@@ -159,6 +180,18 @@ class Backbone(nn.Module):
             module.training = mode and not keeps_statistics
         return self
 
+    def rate_scales(self, layer_decay: float) -> dict[torch.Tensor, float]:
+        """By timm's rule. A user's module that has none is cut at each layer with weights."""
+        if hasattr(net := getattr(self.net, "module", self.net), "group_matcher"):
+            from timm.optim import param_groups_layer_decay
+
+            groups = param_groups_layer_decay(net, layer_decay=layer_decay)
+            return {weight: group["lr_scale"] for group in groups for weight in group["params"]}
+        layers = enumerate(reversed(list(filter(has_weights, net.modules()))))
+        return {
+            p: layer_decay**depth for depth, one in layers for p in one.parameters(recurse=False)
+        }
+
     def learning_names(self, trainable: str | int | None = None) -> set[str]:
         """The weights and statistics that training changes, by default as it is configured."""
         learning = set(self.learning if trainable is None else self.layers(trainable))
@@ -172,7 +205,7 @@ class Backbone(nn.Module):
         elif self.normalize == "per_image":
             std, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
             images = (images - mean) / (std + 1e-6)
-        images = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        images = images.expand(-1, 3, -1, -1).contiguous(memory_format=self.layout)
         return self.net.forward_features(images)
 
     @contextmanager

@@ -80,6 +80,11 @@ class Classifier(nn.Module):
         first, *rest = (branch(x, kept) for branch, x in zip(self.parts, inputs, strict=True))
         return sum(rest, first)
 
+    def rate_scales(self, layer_decay: float) -> dict[torch.Tensor, float]:
+        """The share of the rate for each backbone weight that gets less than all."""
+        backbones = (branch.backbone for branch in self.parts if layer_decay < 1)
+        return {p: s for one in backbones if one for p, s in one.rate_scales(layer_decay).items()}
+
     def own_tensors(self) -> dict[str, torch.Tensor]:
         return {name: tensor for name, tensor in self.state_dict().items() if name in self._own}
 

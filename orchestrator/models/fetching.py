@@ -9,15 +9,18 @@ import torch
 
 from orchestrator.errors import InputError, is_full_disk
 from orchestrator.models.backbone import Backbone, timm_defaults
+from orchestrator.models.repositories import open_repository
 from orchestrator.models.weight_files import load_file
 from orchestrator.storage import Location
+from orchestrator.sweep.backbone_names import HUB, LOCAL
+from orchestrator.sweep.parts import part_of
 
 OTHER_STARTS = "set training.pretrained to a weights file, or to false for a random start."
 
 
 def require_published(name: str) -> None:
     """It asks timm's own list, and so needs no connection."""
-    if not ((defaults := timm_defaults(name)) and defaults.has_weights):
+    if ":" not in name and not ((defaults := timm_defaults(name)) and defaults.has_weights):
         others = timm.list_pretrained(f"{name.partition('.')[0]}.*")
         choose = f"Choose {others[0]}" if others else "Choose another backbone"
         raise InputError(
@@ -52,14 +55,27 @@ def _download(name: str, image_size: int) -> Backbone:
 
 
 def fetch(
-    name: str, image_size: int, weights: bool | Location, seed: int
+    name: str,
+    image_size: int,
+    weights: bool | Location,
+    seed: int,
+    base: str = ".",
+    revision: str | None = None,
 ) -> tuple[Backbone, list[str]]:
-    """With what the user should hear of it."""
+    """With what the user should hear of it. `revision` is the one that a study has recorded."""
     for library in ("huggingface_hub", "timm"):
         logging.getLogger(library).setLevel(logging.ERROR)
+    recipe, notices = None, []
+    if name.startswith((HUB, LOCAL)):
+        recipe, own = open_repository(name, base, revision, weights is True)
+        weights = own or weights
+        notices = [f"{name} is at revision {recipe['revision']}."] if recipe["revision"] else []
+    part = part_of(name)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed + zlib.crc32(name.encode()))
-        backbone = _download(name, image_size) if weights is True else Backbone(name, image_size)
-        return backbone, [load_file(backbone, name, weights)] if isinstance(
-            weights, Location
-        ) else []
+        # An edit elsewhere in a user's file leaves the random weights as they were.
+        torch.manual_seed(seed + zlib.crc32((part.name if part else name).encode()))
+        if weights is True and not part:
+            return _download(name, image_size), notices
+        backbone = Backbone(name, image_size, recipe=recipe)
+        loaded = [load_file(backbone, name, weights)] if isinstance(weights, Location) else []
+    return backbone, notices + loaded

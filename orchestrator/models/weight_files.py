@@ -106,7 +106,7 @@ def _in_colour(tensors: Tensors, net: Any) -> Tensors:
     }
 
 
-def _converted(tensors: Tensors, name: str, image_size: int) -> Tensors:
+def _converted(tensors: Tensors, name: str, backbone: Backbone) -> Tensors:
     """With other libraries' names translated, and position embeddings resized.
 
     timm does so only on the way into a new model, and then passes over what is missing. So this
@@ -120,7 +120,7 @@ def _converted(tensors: Tensors, name: str, image_size: int) -> Tensors:
             hooks.enter_context(see(lambda module, state, *_: offered.append(dict(state))))
 
         hooks.enter_context(register_module_module_registration_hook(watch))
-        create_net(name, image_size, pretrained=True, state_dict=dict(tensors))
+        create_net(name, backbone.image_size, True, backbone.recipe, state_dict=dict(tensors))
     return offered[0] if offered else tensors
 
 
@@ -147,7 +147,7 @@ def _candidates(
     for prefix in dict.fromkeys(prefixes):
         yield prefix, (tensors := _in_colour(_under(found, prefix), backbone.net))
         if tensors:  # given none, timm would download its own
-            yield prefix, _converted(tensors, name, backbone.image_size)
+            yield prefix, _converted(tensors, name, backbone)
 
 
 def load_file(backbone: Backbone, name: str, file: Location) -> str:

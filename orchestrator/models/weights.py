@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError
+from orchestrator.models.repositories import local_folder, weights_in
 from orchestrator.storage import Location
 from orchestrator.study.arrays import tensor_checksum, write_tensors
 from orchestrator.study.backbones import BackboneFacts, Backbones, file_digest
+from orchestrator.sweep.backbone_names import LOCAL
 from orchestrator.sweep.configuration import Configuration, Phase
 from orchestrator.text import short_hash
 
@@ -15,7 +17,10 @@ if TYPE_CHECKING:
     from orchestrator.models.backbone import Backbone
 
 
-def weights_file(phase: Phase, base: str) -> Location | None:
+def weights_file(name: str, phase: Phase, base: str) -> Location | None:
+    """The user's own, which could change under the study."""
+    if name.startswith(LOCAL) and phase.pretrained is True:
+        return weights_in(local_folder(name, base))
     return Location.of(phase.pretrained, base) if isinstance(phase.pretrained, str) else None
 
 
@@ -30,18 +35,21 @@ def _shape(backbone: "Backbone") -> dict[str, Any]:
 
 
 def _store(
-    backbones: Backbones, name: str, phase: Phase, file: Location | None, seed: int
+    backbones: Backbones, name: str, phase: Phase, file: Location | None, seed: int, base: str
 ) -> list[str]:
+    from orchestrator.models.backbone import Backbone
     from orchestrator.models.fetching import fetch
 
     known = backbones.every_size(name, phase)
     if known and not known[0].fixed_size and (backbones.folder / known[0].file).exists():
-        shape = _shape(fetch(name, phase.image_size, False, seed)[0])
+        shape = _shape(Backbone(name, phase.image_size, recipe=known[0].recipe))
         backbones.put(phase, replace(known[0], **shape))
         return []
     if file and not file.entry():
         raise InputError(f"training.pretrained: there is no file {file}. Mend the path.")
-    backbone, notices = fetch(name, phase.image_size, file or bool(phase.pretrained), seed)
+    revision = (known[0].recipe or {}).get("revision") if known else None
+    weights = file or bool(phase.pretrained)
+    backbone, notices = fetch(name, phase.image_size, weights, seed, base, revision)
     fixed = bool(backbone.net.pretrained_cfg.get("fixed_input_size"))
     stored = f"{short_hash([name, phase.pretrained, fixed and phase.image_size])}.safetensors"
     tensors = {key: tensor.numpy() for key, tensor in backbone.state_dict().items()}
@@ -62,6 +70,7 @@ def _store(
         std=backbone.std.flatten().tolist(),
         parameters=sum(parameter.numel() for parameter in backbone.parameters()),
         checked=True,
+        recipe=backbone.recipe,
         **_shape(backbone),
     )
     backbones.put(phase, facts)
@@ -84,17 +93,17 @@ def ensure_backbones(
     """Returns notices. It imports PyTorch only for a backbone that the study lacks."""
     notices = []
     for name, phase in needed_backbones(configurations):
-        file = weights_file(phase, base)
+        file = weights_file(name, phase, base)
         used = (
             {facts.source_digest for facts in backbones.every_size(name, phase)} if file else set()
         )
         if file and file.entry() and used - {file_digest(file)}:
             raise InputError(
-                f"training.pretrained: {file} has changed since this study used it. "
-                "Give the new weights a new file name."
+                f"training: {file} has changed since this study used it. "
+                "Give the new weights a new name."
             )
         if not backbones.has(name, phase):
-            notices += _store(backbones, name, phase, file, seed)
+            notices += _store(backbones, name, phase, file, seed, base)
     for one in configurations:
         staged = one.last.head.pool == "stages" or "last_stage" in (p.trainable for p in one.phases)
         if staged and not all(facts.stages for facts in backbones.of(one.last)):

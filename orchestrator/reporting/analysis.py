@@ -14,6 +14,7 @@ from orchestrator.data.dtypes import TEXT
 from orchestrator.data.listing import find_column
 from orchestrator.errors import InputError
 from orchestrator.reporting import effects, measures, subgroups
+from orchestrator.reporting.fractions import fraction_tables
 from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
 from orchestrator.stats.intervals import ROUNDING, against_leader, interval
@@ -30,7 +31,7 @@ TABLES = {
     **dict.fromkeys(("classes", "folds", "fold_classes", "held_out", "subgroups"), ("config_id",)),
     **dict.fromkeys(("confusion", "roc", "precision_recall", "calibration"), ("config_id",)),
     **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
-    **dict.fromkeys(("sites", "repeats", "thresholds"), ("config_id",)),
+    **dict.fromkeys(("sites", "repeats", "thresholds", "fractions"), ("config_id",)),
     "ensembles": ("config_id", "fold", "member"),
     "rungs": ("rung",),
     "effects": ("axis", "undefined"),
@@ -261,6 +262,9 @@ class Analysis:
         self._parts["comparisons"] = [comparisons]
         self._parts["effects"] += self._effects()
         self._parts["subgroups"] += self._subgroups(self.options.subgroups)
+        self._parts["fractions"] += fraction_tables(
+            self.singles, self.axes, self.metric, self._resampled
+        )
         self._parts["sites"] += self._sites()
         best = self.ranked.iloc[0]
         for end, value in zip(ENDS, self._corrected(), strict=True):

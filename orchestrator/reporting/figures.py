@@ -13,6 +13,7 @@ from orchestrator.reporting.frames import ENDS
 from orchestrator.reporting.wording import name_of
 from orchestrator.stats.names import METRICS
 
+MOST_CURVES_OF_FRACTIONS = 3
 MOST_POINTS, MOST_CURVES = 2000, 1500
 Figure = dict[str, Any]
 
@@ -107,6 +108,22 @@ def weight_effects(analysis: Analysis, focus: str) -> Iterator[Figure]:
                 for key in ("recall", "precision", "calibration error")
             ],
         }
+
+
+def learning_curve(analysis: Analysis) -> Iterator[Figure]:
+    table, title = analysis.tables["fractions"], METRICS[analysis.metric].title
+    for against in table.against.unique()[:MOST_CURVES_OF_FRACTIONS] if len(table) else ():
+        rows = table[table.against == against]
+        name = name_of(analysis, against, without="fraction")
+        for key, y in (("score", title), ("difference", f"{title} less that at the largest")):
+            bars = {end: rows[f"{key}_{end}"] for end in ("low", "high")}
+            yield {
+                "title": name + ": paired differences" * (key == "difference"),
+                "kind": "lines",
+                "x": "fraction of the training patients",
+                "y": y,
+                "series": [_series(y, rows.fraction, rows[key], **bars)],
+            }
 
 
 def contributions(analysis: Analysis) -> Iterator[Figure]:

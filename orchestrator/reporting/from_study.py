@@ -24,6 +24,7 @@ from orchestrator.study.runs import seconds_spent
 from orchestrator.study.sketches import read_audited
 from orchestrator.study.store import Store, read_table
 from orchestrator.study.unloaded import unloaded_weights
+from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.labels import columns_by_id
 from orchestrator.text import probability_columns
 
@@ -134,16 +135,13 @@ def _history(ledger: Ledger) -> pd.DataFrame:
 
 def _contributions(ledger: Ledger, name: str) -> pd.DataFrame:
     """What each class's positives and negatives weigh in the loss, averaged over training folds."""
-    folds, settings = ledger.folds, ledger.settings[name]
-    for phase in settings["then"]:
-        settings = settings | phase
-    loss, parts = folds.task.loss(settings["loss"]), []
+    folds, phase = ledger.folds, Configuration(ledger.settings[name]).last
+    loss, parts = folds.task.loss(phase.loss), []
     for fold in range(folds.count):
-        spared = bool(settings["early_stopping"]) or settings["hold_out"]
-        rows, _ = folds.training_rows(fold, early_stopping=spared)
+        rows, _ = folds.rows_for(phase, fold)
         counts = folds.task.sides(folds.labels[rows]).sum(1)
         before = counts / len(rows)
-        parts.append([before, before * class_weights(loss, counts, folds.focus, settings["c"])])
+        parts.append([before, before * class_weights(loss, counts, folds.focus, phase.c)])
     # Softmax has no term for negatives.
     sides = ["positives", "negatives"][: 2 if loss.sigmoid else 1]
     before, after = np.mean(parts, axis=0)[:, : len(sides)]

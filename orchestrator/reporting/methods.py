@@ -10,6 +10,7 @@ from orchestrator.search.racing import CERTAINTY
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import resamples_for
 from orchestrator.stats.tasks import task_of
+from orchestrator.sweep.configuration import later_defaults
 from orchestrator.sweep.labels import show
 from orchestrator.text import count, listed
 
@@ -55,7 +56,7 @@ def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
             varied.append(
                 f"{key} ({', '.join(texts) if len(texts) <= 8 else f'{texts[0]} to {texts[-1]}'})"
             )
-        elif values[0] not in (0, "[]") or key == "pretrained":
+        elif values[0] not in (0, "[]", later_defaults("").get(key)) or key == "pretrained":
             fixed.append(f"{key} {texts[0]}")
     how = listed([SEARCHES[method] for method in study["methods"]])
     how += f" (seed {study['search_seed']})" * (study["methods"] != ["grid"])
@@ -91,6 +92,9 @@ def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
     versions = [
         f"{key[11:]} {'/'.join(v)}" for key, v in made.items() if key.startswith("version of ")
     ]
+    for key, values in made.items():
+        if key.startswith("weights of ") and (revision := values[0].partition(", of ")[2]):
+            yield f"The {key} were those of {revision}."
     if versions:
         yield (
             f"Training ran on {listed(made['device'])} in {listed(made['precision'])}, with "

@@ -73,6 +73,7 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
     drawn = {
         "effects": list(figures.axis_effects(analysis)),
         "rates": list(figures.loss_against_rate(analysis)),
+        "fractions": list(figures.learning_curve(analysis)),
         "weight": list(figures.weight_effects(analysis, focus)),
         "contributions": list(figures.contributions(analysis)),
     }

@@ -1,5 +1,6 @@
 """A report's tables as DataFrames."""
 
+import html
 import io
 from typing import Any
 
@@ -50,6 +51,15 @@ class Report:
             for name, size in self.summary["files"].items()
             if name.endswith(".parquet")
         }
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.summary["answer"], f"Report: {self.page}"])
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The frame keeps the page's styles and scripts to itself."""
+        page = html.escape((self.folder / "index.html").read().decode())
+        look = 'sandbox="allow-scripts allow-downloads" style="width:100%;height:720px;border:0"'
+        return f'<iframe {look} srcdoc="{page}"></iframe>'
 
     def table(self, name: str) -> pd.DataFrame:
         """Any table in the folder, such as 'effects' or 'held_out'."""

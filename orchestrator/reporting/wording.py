@@ -29,7 +29,8 @@ def span(row: Any, key: str) -> str:
     return "" if low is None or math.isnan(low) else f"{number(low)} to {number(high)}"
 
 
-def name_of(analysis: Analysis, config_id: str) -> str:
+def name_of(analysis: Analysis, config_id: str, without: str = "") -> str:
+    axes = [axis for axis in analysis.axes if axis != without]
     settings = analysis.source.settings.get(config_id, {})
     if settings.get("backbone") == "ensemble":
         return (
@@ -37,7 +38,7 @@ def name_of(analysis: Analysis, config_id: str) -> str:
             if len(analysis.source.ensembles) == 1 and "source" not in settings
             else config_id
         )
-    return describe(settings, analysis.axes) if "backbone" in settings else config_id
+    return describe(settings, axes) if "backbone" in settings else config_id
 
 
 def adaptive_methods(sources: Sequence[Source]) -> list[str]:

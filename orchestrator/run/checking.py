@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from torch import cuda
 
 from orchestrator.data.audit import alarms, copies
 from orchestrator.data.folds import EXCLUDED, TEST, TRAIN_ONLY
@@ -26,8 +27,10 @@ from orchestrator.study.backbones import Backbones
 from orchestrator.study.retention import ALWAYS_KEPT_WEIGHTS
 from orchestrator.study.runs import claim
 from orchestrator.study.store import Store
+from orchestrator.sweep.backbone_names import LOCAL
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
+from orchestrator.training.trial import try_parts
 
 PLACES = {TRAIN_ONLY: "train", TEST: "test", EXCLUDED: "left out"}
 
@@ -89,7 +92,7 @@ def _time(
 
 
 def check(sweep: Sweep, listing: Listing, *, timed: bool = False) -> Check:
-    chosen = _sample(sweep)
+    chosen = _sample(sweep := sweep.on(cuda.device_count))
     every = list({one.id: one for last in chosen for one in last.lineage}.values())
     for name, phase in needed_backbones([*chosen, *sweep.known_configurations]):
         if phase.pretrained is True:
@@ -97,7 +100,12 @@ def check(sweep: Sweep, listing: Listing, *, timed: bool = False) -> Check:
     shapes = list(map(_offline, every))
     with tempfile.TemporaryDirectory() as scratch:
         backbones = Backbones(store := Store.open_or_create(scratch))
-        with_files = (c for c in sweep.known_configurations if isinstance(c.last.pretrained, str))
+        store.code.admit(sweep.parts)
+        with_files = (
+            c
+            for c in sweep.known_configurations
+            if isinstance(c.last.pretrained, str) or c.last.backbone.startswith(LOCAL)
+        )
         loaded = ensure_backbones(backbones, [*shapes, *with_files], sweep.base, 0)
         start = time.monotonic()
         notices = ingest(
@@ -109,6 +117,7 @@ def check(sweep: Sweep, listing: Listing, *, timed: bool = False) -> Check:
         )
         reading = time.monotonic() - start
         dataset, costs = store.read_dataset(), Costs(store.folds, backbones)
+        try_parts(sweep.known_configurations, dataset.task, dataset.info["channels"])
         folds, budget = costs.folds, sweep.resources.cache_gb * 1e9
         fits = [Fit(one, fold) for one in shapes for fold in range(folds.count)]
         waiting = stacks = make_stacks(fits, costs, {})
@@ -116,9 +125,11 @@ def check(sweep: Sweep, listing: Listing, *, timed: bool = False) -> Check:
             started = set(share_views(waiting, costs, budget))
             waiting = [stack for stack in waiting if stack not in started]
         views = views_read(stacks, len(folds.labels))
-        sides = {one.last.image_size for one in every}
+        sides = {one.last.framing for one in every}
         disk = {
-            "pixels": len(folds.labels) * dataset.info["channels"] * sum(side**2 for side in sides),
+            "pixels": len(folds.labels)
+            * dataset.info["channels"]
+            * sum(one.size**2 for one in sides),
             "views": int(min(budget, sum(one.size for one in views.values()))),
             "weights": _weights_bytes(
                 shapes, costs, len(shapes) if sweep.search.ensemble else sweep.resources.keep

@@ -110,9 +110,9 @@ class Dispatcher:
         sizes = admission.admit_sizes(
             old, fits, store.info["images"] * store.info["channels"], budget
         )
-        pixels = {pixel_shards(store, store.info, side).folder: n for side, n in sizes.items()}
+        pixels = {pixel_shards(store, store.info, one).folder: n for one, n in sizes.items()}
         eviction.make_room(store, "pixels", pixels, budget)
-        fits = [fit for fit in fits if fit.configuration.last.image_size in sizes]
+        fits = [fit for fit in fits if fit.configuration.last.framing in sizes]
 
         pauses, room = planner.pauses(), eviction.disk_budget(store, cache_gb, 0)
         alone = {*pauses, *self.ledger.pauses}

@@ -17,6 +17,7 @@ from orchestrator.errors import InputError, bullets
 from orchestrator.study.arrays import write_tensors
 from orchestrator.study.cache import pixel_shards, shard_ranges
 from orchestrator.study.store import Store, read_table
+from orchestrator.sweep.configuration import Framing
 from orchestrator.sweep.schema import Sweep
 from orchestrator.work.shard_jobs import DecodeJob
 
@@ -24,14 +25,20 @@ RunJobs = Callable[[Sequence[DecodeJob]], object]
 
 
 def _jobs(
-    store: Store, info: dict[str, Any], listing: Listing, sizes: Collection[int], also: set[int]
+    store: Store,
+    info: dict[str, Any],
+    listing: Listing,
+    framings: Collection[Framing],
+    also: set[int],
 ) -> list[DecodeJob]:
-    """A job for each shard that lacks one of the sizes, or is in `also`."""
-    pixels = {size: pixel_shards(store, info, size) for size in sizes}
-    lacking = {size: set(shards.missing()) for size, shards in pixels.items()}
+    """A job for each shard that lacks one of the framings, or is in `also`."""
+    pixels = {framing: pixel_shards(store, info, framing) for framing in framings}
+    lacking = {framing: set(shards.missing()) for framing, shards in pixels.items()}
     jobs, files = [], listing.images.file.tolist()
     for shard, rows in enumerate(shard_ranges(len(files))):
-        wanted = {size: shards for size, shards in pixels.items() if shard in lacking[size]}
+        wanted = {
+            framing: shards for framing, shards in pixels.items() if shard in lacking[framing]
+        }
         if wanted or shard in also:
             jobs.append(
                 DecodeJob(
@@ -42,7 +49,7 @@ def _jobs(
 
 
 def ingest(
-    store: Store, sweep: Sweep, listing: Listing, sizes: set[int], run: RunJobs
+    store: Store, sweep: Sweep, listing: Listing, framings: set[Framing], run: RunJobs
 ) -> list[str]:
     """One pass reads the facts and caches grey pixels. Only a set in colour is read again.
 
@@ -56,7 +63,7 @@ def ingest(
     present = folder.files()
     unread = {shard for shard, name in enumerate(names) if name not in present}
     jobs = _jobs(
-        store, {"key": listing.key, "images": len(files), "channels": 1}, listing, sizes, unread
+        store, {"key": listing.key, "images": len(files), "channels": 1}, listing, framings, unread
     )
     for job in jobs:
         job.facts_file = folder / names[job.shard]
@@ -105,13 +112,13 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
 
 
 def missing_pixels(
-    store: Store, listing: Callable[[], Listing], sizes: Collection[int]
+    store: Store, listing: Callable[[], Listing], framings: Collection[Framing]
 ) -> list[DecodeJob]:
-    if not any(pixel_shards(store, store.info, size).missing() for size in sizes):
+    if not any(pixel_shards(store, store.info, framing).missing() for framing in framings):
         return []
     earlier.list_as_then(store.root, stored := store.read_dataset(), listing())
     earlier.refuse_misread(store.root, images := stored.images, listing())
-    jobs = _jobs(store, store.info, listing(), sizes, set())
+    jobs = _jobs(store, store.info, listing(), framings, set())
     pairs = zip(images.digest, images.excluded.isna(), strict=True)
     digests, ranges = (
         [digest if used else None for digest, used in pairs],

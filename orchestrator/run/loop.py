@@ -45,6 +45,7 @@ def run_study(
         transcribed(store, observer) as observer,
         Machines(store, heart, sweep, listing.witness if listing else None, observer) as machines,
     ):
+        machines.sweep = sweep = sweep.on(machines.gpus)
         workers = Workers(machines)
         ledger = open_for_run(store, sweep, images, workers, retrain)
         run = Run(ledger, sweep, images, workers, heart, retrain)

@@ -141,6 +141,11 @@ class Machines(ExitStack):
         self.observer.notice(f"{problems.popitem()[1]} Training on all the CPU's cores instead.")
         self._known = Placement(placement.cluster, placement.asked.model_copy(update={"gpus": 0}))
 
+    def gpus(self) -> int:
+        """Those that will train."""
+        placement = self.placement()
+        return sum(node.gpus for node in placement.cluster.nodes) if placement.gpus else 0
+
     def placement(self) -> Placement:
         self._judge_gpus(self.untried_placement())
         known = self.untried_placement()

@@ -30,10 +30,10 @@ def _begin(store: Store, sweep: Sweep, images: Images, workers: Workers) -> None
     store.write_sweep(sweep)
     known = sweep.known_configurations
     ranged = any(axis.path[-1] == "image_size" for axis in sweep.space.ranges)
-    sizes = set() if ranged else {phase.image_size for one in known for phase in one.phases}
+    framings = set() if ranged else {phase.framing for one in known for phase in one.phases}
     try:
         with workers.fetching_weights(known, len(images.listing().images)):
-            notices = ingest.ingest(store, sweep, images.listing(), sizes, workers.decode)
+            notices = ingest.ingest(store, sweep, images.listing(), framings, workers.decode)
     except Exception:
         (store.root / "dataset.json").delete()  # so that the mended sweep may have other folds
         raise
@@ -61,6 +61,10 @@ def open_for_run(
         workers.fetch_weights(list(retrain))
     else:
         (_admit if store.has_dataset else _begin)(store, sweep, images, workers)
+    if sweep.parts and not retrain:
+        from orchestrator.training.trial import try_parts
+
+        try_parts(sweep.known_configurations, store.folds.task, store.info["channels"])
     ledger = Ledger(store, sweep.search.metric)
     for sentence in unloaded_weights(store, ledger.settings.values()):
         workers.observer.notice(sentence)

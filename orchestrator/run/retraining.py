@@ -13,6 +13,7 @@ from orchestrator.study.ledger import Ledger
 from orchestrator.study.runs import clear_stop
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.parts import parts_in
 from orchestrator.sweep.schema import Sweep
 from orchestrator.text import count
 
@@ -73,14 +74,22 @@ def _refuse_misread(store: Store, sweep: Sweep, observer: Observer) -> None:
 
 
 def with_weights(
-    store: Store, named: Sequence[str], observer: Observer, *, finalists: bool = False
+    store: Store,
+    named: Sequence[str],
+    observer: Observer,
+    *,
+    finalists: bool = False,
+    trust_code: bool = False,
 ) -> tuple[Ledger, list[str]]:
     """For those named, or else the leader; with `finalists`, also for each backbone's best."""
     sweep = store.read_sweep()
     ledger = Ledger(store, sweep.search.metric)
     chosen = _choose(ledger, named, finalists)
+    backbones = [ledger.settings[one]["backbone"] for row in chosen for one in ledger.members(row)]
+    store.code.admit(parts_in({"backbone": backbones}), trust=trust_code)
     _refuse_misread(store, sweep, observer)
     if lacking := _lacking(ledger, chosen, observer):
+        store.code.admit(parts_in([one.settings for one in lacking]), trust=trust_code)
         observer.notice(
             f"Training {count(len(lacking), 'configuration')} again, for weights that were "
             "not kept."
@@ -94,10 +103,10 @@ def with_weights(
     return ledger, chosen
 
 
-def store_gallery(store: Store, listing: Listing, observer: Observer) -> None:
+def store_gallery(store: Store, listing: Listing, observer: Observer, *, trust_code: bool) -> None:
     leader = next(iter(Ledger(store, store.read_sweep().search.metric).standings.ranked()), None)
     if leader and not (store.gallery.exists() and store.gallery.read_json()["config_id"] == leader):
         from orchestrator.inference.gallery import make_gallery
 
-        ledger, _ = with_weights(store, [leader], observer)
+        ledger, _ = with_weights(store, [leader], observer, trust_code=trust_code)
         store.gallery.write_json(make_gallery(ledger, leader, listing.images.file.tolist()))

@@ -17,6 +17,7 @@ from orchestrator.scheduling.sharing import Wanted, views_read
 from orchestrator.storage import Location
 from orchestrator.study.cache import pixel_shards, view_shards
 from orchestrator.study.store import Store
+from orchestrator.sweep.configuration import Framing
 from orchestrator.work.outcomes import Damaged, Done, Failed, Outcome, OutOfGpuMemory
 from orchestrator.work.shard_jobs import DecodeJob, ViewJob
 from orchestrator.work.worker import Job
@@ -44,8 +45,8 @@ class Supplies:
     def waiting(self) -> list[Stack]:
         return [stack for stacks in self._waiting.values() for stack in stacks]
 
-    def _pixels(self, size: int) -> Location:
-        return pixel_shards(self.store, self.store.info, size).folder
+    def _pixels(self, framing: Framing) -> Location:
+        return pixel_shards(self.store, self.store.info, framing).folder
 
     def _begin(self, job: Job, shards: list[Shard]) -> None:
         self.jobs[job] = shards, len(self.repairs.history)
@@ -68,11 +69,11 @@ class Supplies:
         store, images = self.store, self.store.info["images"]
         coming = {shard for shards, _ in self.jobs.values() for shard in shards}
         view_jobs = self._view_jobs(views_read(stacks, images), coming, placement)
-        sizes = {stack.phase.image_size for stack in stacks if not stack.views}
-        sizes |= {job.view.phase.image_size for job in view_jobs}
+        framings = {stack.phase.framing for stack in stacks if not stack.views}
+        framings |= {job.view.phase.framing for job in view_jobs}
         decode_jobs = list[DecodeJob]()
-        for job in ingest.missing_pixels(store, self.images.listing, sizes):
-            shards = [(self._pixels(size), job.shard) for size in job.pixels]
+        for job in ingest.missing_pixels(store, self.images.listing, framings):
+            shards = [(self._pixels(framing), job.shard) for framing in job.pixels]
             if not coming.issuperset(shards):
                 decode_jobs.append(job)
                 self._begin(job, shards)
@@ -83,7 +84,7 @@ class Supplies:
         for stack in stacks:
             if (key := (stack.configuration.shape, stack.fold, bool(stack.views))) not in folders:
                 read = [store.cache / folder for folder in views_read([stack], images)]
-                folders[key] = frozenset(read or [self._pixels(stack.phase.image_size)])
+                folders[key] = frozenset(read or [self._pixels(stack.phase.framing)])
             self._waiting.setdefault(folders[key], []).append(stack)
 
     def release(self) -> list[Stack]:

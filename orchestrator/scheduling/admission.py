@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from orchestrator.scheduling.costs import Costs
 from orchestrator.search.planner import Fit
+from orchestrator.sweep.configuration import Framing
 
 
 def admit_parents(
@@ -21,11 +22,11 @@ def admit_parents(
 
 def admit_sizes(
     under_way: list[Fit], fits: list[Fit], bytes_per_pixel: int, budget: float
-) -> dict[int, int]:
-    """The image sizes that the cache can hold at once, with their bytes. One always has room."""
-    held = {fit.configuration.last.image_size for fit in under_way}
-    admitted = {size: bytes_per_pixel * size**2 for size in held}
-    for size in dict.fromkeys(fit.configuration.last.image_size for fit in fits):
-        if not admitted or sum(admitted.values()) + bytes_per_pixel * size**2 <= budget:
-            admitted[size] = bytes_per_pixel * size**2
+) -> dict[Framing, int]:
+    """The framings that the cache can hold at once, with their bytes. One always has room."""
+    held = {fit.configuration.last.framing for fit in under_way}
+    admitted = {framing: bytes_per_pixel * framing.size**2 for framing in held}
+    for framing in dict.fromkeys(fit.configuration.last.framing for fit in fits):
+        if not admitted or sum(admitted.values()) + bytes_per_pixel * framing.size**2 <= budget:
+            admitted[framing] = bytes_per_pixel * framing.size**2
     return admitted

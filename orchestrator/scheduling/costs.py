@@ -26,7 +26,7 @@ def useful_workers(sweep: Sweep, images: int) -> float:
     """Linear heads on shared views can take less time than starting a worker does."""
     known = sweep.known_configurations
     small = (
-        p.trainable == "head" and not p.head.hidden and p.head.pool != "flatten"
+        p.trainable == "head" and not p.head.hidden and p.head.pool != "flatten" and one.can_stack
         for one in known
         for p in one.phases
     )

@@ -61,7 +61,8 @@ class Stack:
         optimizers = sorted({(p.optimizer, bool(p.momentum), bool(p.weight_decay)) for p in phases})
         shared = self.phase.model_dump(mode="json", exclude={*OWN_SETTINGS, "epochs"})
         several = len({phase.lr for phase in phases}) > 1, len(phases) > 1
-        return short_hash([shared, optimizers, several, bool(self.views)])
+        smooths = any(phase.label_smoothing for phase in phases)
+        return short_hash([shared, optimizers, several, smooths, bool(self.views)])
 
 
 class Thrift(NamedTuple):
@@ -99,7 +100,7 @@ def make_stacks(
     alike: dict[tuple[int, int, str], list[Fit]] = defaultdict(list)
     stacks = []
     for fit in fits:
-        if fit.configuration.backbone_is_pristine and fit.key not in alone:
+        if fit.configuration.can_stack and fit.key not in alone:
             alike[setbacks.get(fit.key, 0), fit.fold, fit.configuration.shape].append(fit)
         else:
             stacks.append(Stack([fit], costs.epochs(*fit)))
@@ -110,7 +111,10 @@ def make_stacks(
 
     def length(stack: Stack) -> tuple[int, bool]:
         """Only roughly, so that a configuration's folds stay together."""
-        is_slow = not OPTIMIZERS[stack.phase.optimizer].fused and not stack.fits[1:]
+        is_slow = (
+            not getattr(OPTIMIZERS.get(stack.phase.optimizer), "fused", False)
+            and not stack.fits[1:]
+        )
         return round(math.log2(costs.work(stack.configuration, 0))), is_slow
 
     # The longest go first, so that no device is left with a long one at the end.

@@ -20,7 +20,7 @@ def worth_sharing(sweep: Sweep, images: int, overhead: float = STARTING_RAY_DATA
     """
     passes, stacks = 0.0, set[str]()
     for one in sweep.known_configurations:
-        if (stack := one.shape if one.backbone_is_pristine else one.id) not in stacks:
+        if (stack := one.shape if one.can_stack else one.id) not in stacks:
             stacks.add(stack)
             for phase in (phase for phase in one.phases if phase.trainable != "all"):
                 epochs = 1 if phase.has_fixed_features else phase.epochs

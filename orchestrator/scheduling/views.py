@@ -19,7 +19,7 @@ class View:
     def _keys(self) -> tuple[str, str]:
         phase = self.phase
         plain = [TRAINING_VERSION, self.backbone.name, self.backbone.digest, phase.head.pool]
-        plain += [phase.image_size, phase.normalize, phase.precision, self.cut]
+        plain += [phase.framing, phase.normalize, phase.precision, self.cut]
         return short_hash(plain), short_hash([plain, phase.augmentation.model_dump()])
 
     def folder(self, epoch: int | None) -> str:

@@ -66,4 +66,6 @@ DEFAULT_LOSS = "weighted_bce"
 LOSSES = {
     DEFAULT_LOSS: Loss(sigmoid=True, balanced=True),
     "cross_entropy": Loss(sigmoid=False, balanced=False),
+    "focal": Loss(sigmoid=True, balanced=False),
 }
+OWN_LOSS = Loss(sigmoid=False, balanced=False)  # a user's function, whose logits are a softmax's

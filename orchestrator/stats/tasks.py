@@ -12,7 +12,7 @@ import numpy as np
 
 from orchestrator.stats.findings import IGNORED, FindingScores, FindingsFold
 from orchestrator.stats.metrics import FEWEST_PATIENTS, Fold, Scores, effective_patients
-from orchestrator.stats.names import LOSSES, TASK_METRICS, Loss, MetricSet
+from orchestrator.stats.names import LOSSES, OWN_LOSS, TASK_METRICS, Loss, MetricSet
 from orchestrator.stats.thresholds import cross_fitted, youden
 
 DIVIDER, DOUBT = "|", "?"  # as in "Edema|Mass?", which is how a study stores an image's findings
@@ -76,7 +76,7 @@ class Task:
         return [(labels, np.arange(len(self.classes)))]
 
     def loss(self, name: str) -> Loss:
-        return LOSSES[name]
+        return LOSSES.get(name, OWN_LOSS)
 
     def fold(self, *arguments: Any, **options: Any) -> Fold:
         return Fold(*arguments, **options)
@@ -209,7 +209,7 @@ class Multilabel(Task):
         return [(column, np.array([-1, k])) for k, column in enumerate(labels.T)]
 
     def loss(self, name: str) -> Loss:
-        return LOSSES[name]._replace(sigmoid=True, exclusive=False)
+        return super().loss(name)._replace(sigmoid=True, exclusive=False)
 
     def fold(self, *arguments: Any, **options: Any) -> Fold:
         return FindingsFold(*arguments, **options)

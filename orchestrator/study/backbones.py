@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from orchestrator.storage import Location
 from orchestrator.study.store import Store
@@ -35,6 +36,12 @@ class BackboneFacts:
     stages: list[dict[str, int]]  # before the last: channels, values and layers_after
     last_stage_layers: int
     checked: bool = False  # that a weights file filled it, which release 0.1.0 did not
+    recipe: dict[str, Any] | None = None  # from a repository's config.json, with its revision
+
+    @property
+    def version(self) -> str:
+        revision = (self.recipe or {}).get("revision")
+        return f"{self.digest}, of revision {revision}" if revision else self.digest
 
     def width(self, pool: str, cut: int | None = None) -> int:
         """Values for one image: the head's inputs, or those that pass a cut."""

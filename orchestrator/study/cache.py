@@ -11,6 +11,7 @@ from orchestrator.errors import DamagedFileError
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_shard
 from orchestrator.study.store import Store
+from orchestrator.sweep.configuration import Framing
 
 
 def shard_ranges(images: int) -> list[range]:
@@ -58,8 +59,10 @@ class Shards:
         return sum(self.read(shard)[1]["seconds"] for shard in range(len(self.ranges)))
 
 
-def pixel_shards(store: Store, info: dict[str, Any], size: int) -> Shards:
+def pixel_shards(store: Store, info: dict[str, Any], framing: Framing) -> Shards:
+    size, *others = framing
     name = f"pixels/{info['key']}/{size}x{size}x{info['channels']}"
+    name += "".join(f"-{one}" for one in others) if framing != Framing(size) else ""
     return Shards(store.cache / name, info["images"])
 
 

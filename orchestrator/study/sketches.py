@@ -13,6 +13,7 @@ from orchestrator.errors import DamagedFileError
 from orchestrator.study.arrays import read_tensors
 from orchestrator.study.cache import Shards, pixel_shards
 from orchestrator.study.store import Store
+from orchestrator.sweep.configuration import Framing
 
 
 def _from_pixels(pixels: Shards) -> Iterable[bytes]:
@@ -32,7 +33,7 @@ def read_sketches(store: Store) -> np.ndarray | None:
     sizes = {int(name.partition("x")[0]) for name in cached if name[0].isdigit()}
     for size in sorted((size for size in sizes if size >= SKETCH), reverse=True):
         with suppress(DamagedFileError):
-            return stack_sketches(_from_pixels(pixel_shards(store, store.info, size)))
+            return stack_sketches(_from_pixels(pixel_shards(store, store.info, Framing(size))))
     return None
 
 

@@ -15,6 +15,7 @@ from orchestrator.data.folds import Folds, place_columns
 from orchestrator.errors import DamagedFileError, InputError
 from orchestrator.stats.tasks import task_of
 from orchestrator.storage import Location
+from orchestrator.study.code import Code
 from orchestrator.study.journal import Journal
 from orchestrator.study.results import Result, to_parquet
 from orchestrator.study.ties import TIED_COLUMNS, tie_of
@@ -71,6 +72,7 @@ class Store:
         self.weights = root / "weights"
         self.backbones = root / "backbones"
         self.checkpoints = root / "checkpoints"
+        self.code = Code(root)
         self.external = root / "external"
         self.sketches = root / "sketches.safetensors"
         self.gallery = root / "gallery.json"

@@ -6,8 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.errors import suggest
+from orchestrator.sweep.parts import part_of
 
+HUB, LOCAL = "hf-hub:", "local-dir:"
 _ARCHITECTURE = re.compile(r"@register_model\s+def (\w+)\(")
+OTHERS = "Give a name from timm, hf-hub:OWNER/NAME, local-dir:PATH or parts.py:FUNCTION."
 _TAGGED = re.compile(r"""\n +['"](\w+\.[\w.-]+?)\*?['"]\s*:""")
 
 
@@ -37,9 +40,9 @@ def check_backbone(value: str) -> str:
     if len(names) > 2 or len(set(names)) < len(names):
         raise ValueError(f"'{value}' must be one backbone, or two different ones joined by '+'.")
     for name in names:
-        if not _is_known(name):
+        if not (name.startswith((HUB, LOCAL)) or part_of(name) or _is_known(name)):
             # Comparing with the names that start alike keeps this fast.
             alike = [known for known in known_backbones() if known[:3] == name[:3].lower()]
             hint = suggest(name, sorted(alike if len(alike) > 12 else known_backbones()))
-            raise ValueError(f"'{name}' is not a timm backbone. {hint}")
+            raise ValueError(f"'{name}' is not a timm backbone. {hint or OTHERS}")
     return "+".join(names)

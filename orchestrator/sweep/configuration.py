@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
@@ -11,7 +11,8 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.stats.names import DEFAULT_LOSS, LOSSES
 from orchestrator.sweep.backbone_names import check_backbone
 from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS, OPTIMIZERS
-from orchestrator.sweep.fields import Integer, Number, Section, named, one_of, validate
+from orchestrator.sweep.fields import Integer, Number, Section, named, one_of, unknown_key, validate
+from orchestrator.sweep.parts import part_of
 from orchestrator.sweep.schedules import SCHEDULES, Run
 from orchestrator.text import short_hash
 
@@ -19,9 +20,17 @@ Share = Annotated[Number, Field(ge=0, lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Count = Annotated[Integer, Field(ge=0, le=1_000_000)]
 _Change = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
-FIXED_ACROSS_PHASES = ("backbone", "head", "pretrained")
+FIXED_ACROSS_PHASES = ("backbone", "head", "pretrained", "fraction")
 # Members of a stack may differ in these, and in nothing else.
-OWN_SETTINGS = ("optimizer", "momentum", "weight_decay", "lr", "c", "early_stopping")
+OWN_SETTINGS = (
+    "optimizer",
+    "momentum",
+    "weight_decay",
+    "lr",
+    "c",
+    "early_stopping",
+    "label_smoothing",
+)
 USUAL_FEATURES, USUAL_POSITIONS, MOST_CHEAP_WEIGHTS = 2048, 49, 2_500_000
 # Every id hashes these, so never add to them. Any other key counts only off its default.
 _FIRST_KEYS = {
@@ -41,7 +50,15 @@ def _trainable(value: object) -> str | int:
     raise ValueError(f"'{value}' is not a number of layers or a name. {suggest(value, names)}")
 
 
-class Head(Section):
+class Framing(NamedTuple):
+    """How a film becomes a model's pixels."""
+
+    size: int
+    resize: str = "stretch"
+    equalize: str = "none"
+
+
+class Head(Section, place="training.head"):
     pool: Annotated[str, one_of(("avg", "max", "flatten", "stages"))] = "avg"
     hidden: Annotated[
         tuple[Annotated[Integer, Field(ge=1, le=65_536)], ...],
@@ -52,7 +69,7 @@ class Head(Section):
     zero_init: bool = False
 
 
-class Augmentation(Section):
+class Augmentation(Section, place="training.augmentation"):
     rotate: Annotated[Number, Field(ge=0, le=180)] = 0.0
     shift_x: Share = 0.0
     shift_y: Share = 0.0
@@ -60,26 +77,38 @@ class Augmentation(Section):
     shear: Annotated[Number, Field(ge=0, lt=90)] = 0.0
     flip_x: bool = False
     flip_y: bool = False
+    brightness: Share = 0.0
+    contrast: Share = 0.0
+    gamma: Share = 0.0
+    part: Annotated[str, one_of([""], or_part=True)] = ""
+
+    @property
+    def moves(self) -> bool:
+        return any(getattr(self, key) for key in _FIRST_KEYS["augmentation"].split())
+
+    @property
+    def tones(self) -> tuple[float, float, float]:
+        return self.brightness, self.contrast, self.gamma
 
     @property
     def active(self) -> bool:
         return any(vars(self).values())
 
 
-class Phase(Section):
+class Phase(Section, place="training"):
     """The settings of one stretch of training."""
 
     backbone: Annotated[str, AfterValidator(check_backbone)] = "resnet18.a1_in1k"
-    optimizer: Annotated[str, one_of(OPTIMIZERS)] = "adam"
+    optimizer: Annotated[str, one_of(OPTIMIZERS, or_part=True)] = "adam"
     lr: Positive = 1e-3
     batch_size: Annotated[Count, Field(ge=1)] = 32
     c: Positive = 1.0
-    loss: Annotated[str, one_of(LOSSES)] = DEFAULT_LOSS
+    loss: Annotated[str, one_of(LOSSES, or_part=True)] = DEFAULT_LOSS
     head: Annotated[Head, named(HEADS)] = Head()
     trainable: Annotated[Any, PlainValidator(_trainable)] = "head"
     image_size: Annotated[Integer, Field(ge=16, le=4096)] = 224
     normalize: Annotated[str, one_of(("backbone", "unit", "per_image"))] = "backbone"
-    augmentation: Annotated[Augmentation, named(AUGMENTATIONS)] = Augmentation()
+    augmentation: Annotated[Augmentation, named(AUGMENTATIONS, or_part=True)] = Augmentation()
     schedule: Annotated[str, one_of(SCHEDULES)] = "constant"
     epochs: Annotated[Count, Field(ge=1)] = 10
     pretrained: Annotated[bool | str, Field(union_mode="left_to_right")] = True
@@ -89,6 +118,16 @@ class Phase(Section):
     micro_batch: Count = 0
     early_stopping: Count = 0
     hold_out: bool = False
+    label_smoothing: Share = 0.0
+    warmup: Annotated[Number, Field(ge=0)] = 0.0
+    layer_decay: Annotated[Number, Field(gt=0, le=1)] = 1.0
+    resize: Annotated[str, one_of(("stretch", "pad", "crop"))] = "stretch"
+    equalize: Annotated[str, one_of(("none", "clahe", "histogram"))] = "none"
+    fraction: Annotated[Number, Field(gt=0, le=1)] = 1.0
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.image_size, self.resize, self.equalize)
 
     @property
     def backbones(self) -> list[str]:
@@ -115,6 +154,8 @@ class Phase(Section):
     def _one_file_fits_one_backbone(self) -> Self:
         if "+" in self.backbone and isinstance(self.pretrained, str):
             raise ValueError("a fusion cannot share one weights file. Set pretrained: true.")
+        if isinstance(self.pretrained, str) and part_of(self.backbone):
+            raise ValueError("a backbone of your own loads its own weights. Leave pretrained out.")
         return self
 
 
@@ -123,7 +164,7 @@ class _Scale(Section):
 
 
 @cache
-def _later_defaults(section: str) -> dict[str, Any]:
+def later_defaults(section: str) -> dict[str, Any]:
     defaults = Phase().model_dump(mode="json")
     first = _FIRST_KEYS[section].split()
     return {k: v for k, v in (defaults[section] if section else defaults).items() if k not in first}
@@ -133,10 +174,10 @@ def _in_each_section(settings: dict[str, Any], change: _Change) -> dict[str, Any
     """A later phase's own keys are left alone: even a default there overrides an earlier value."""
 
     def inner(phase: dict[str, Any]) -> dict[str, Any]:
-        return phase | {k: change(phase[k], _later_defaults(k)) for k in _FIRST_KEYS if k in phase}
+        return phase | {k: change(phase[k], later_defaults(k)) for k in _FIRST_KEYS if k in phase}
 
     then = [inner(phase) for phase in settings["then"]]
-    return change(inner(settings), _later_defaults("")) | {"then": then}
+    return change(inner(settings), later_defaults("")) | {"then": then}
 
 
 def id_of(settings: dict[str, Any]) -> str:
@@ -189,7 +230,7 @@ class Configuration:
             if key in FIXED_ACROSS_PHASES:
                 raise InputError(f"{where}.{key}: cannot change between phases. Remove it.")
             if key not in allowed:
-                raise InputError(f"{where}: unknown key '{key}'. {suggest(key, allowed)}")
+                raise InputError(f"{where}: {unknown_key(key, allowed)}")
         scale = validate(_Scale, {"lr_scale": changes.pop("lr_scale", 1.0)}, where).lr_scale
         phase = validate(Phase, before.model_dump() | changes, where)
         if phase.head.pool == "flatten" and phase.image_size != before.image_size:
@@ -218,13 +259,17 @@ class Configuration:
     def backbone_is_pristine(self) -> bool:
         return all(phase.trainable == "head" for phase in self.phases)
 
+    @property
+    def can_stack(self) -> bool:
+        return self.backbone_is_pristine and self.last.optimizer in OPTIMIZERS
+
     @cached_property
     def is_cheap(self) -> bool:
         """Small heads on a frozen backbone, of which a stack trains many for the price of one."""
         head = self.last.head
         widths = [USUAL_FEATURES * (USUAL_POSITIONS if head.pool == "flatten" else 1), *head.hidden]
         weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
-        return self.backbone_is_pristine and weights <= MOST_CHEAP_WEIGHTS
+        return self.can_stack and weights <= MOST_CHEAP_WEIGHTS
 
     @cached_property
     def course(self) -> str:

@@ -1,7 +1,7 @@
 """Building blocks of the schema, and its errors in plain words."""
 
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from orchestrator.errors import InputError, suggest
+from orchestrator.sweep.parts import part_of
 
 
 def _not_boolean(value: object) -> object:
@@ -29,21 +30,23 @@ Texts = Annotated[
 ]
 
 
-def one_of(names: Collection[str]) -> AfterValidator:
+def one_of(names: Collection[str], *, or_part: bool = False) -> AfterValidator:
     def check(value: str) -> str:
-        if value not in names:
+        if value not in names and not (or_part and part_of(value)):
             raise ValueError(f"'{value}' is not known. {suggest(value, names)}")
         return value
 
     return AfterValidator(check)
 
 
-def named(table: Mapping[str, Mapping[str, Any]]) -> BeforeValidator:
+def named(table: Mapping[str, Mapping[str, Any]], *, or_part: bool = False) -> BeforeValidator:
     """Lets a name stand for a mapping of settings."""
 
     def expand(value: object) -> object:
         if isinstance(value, dict | BaseModel):
             return value
+        if or_part and part_of(value):
+            return {"part": value}
         if str(value) not in table:
             raise ValueError(f"'{value}' is not known. {suggest(value, table)}")
         return table[str(value)]
@@ -51,10 +54,19 @@ def named(table: Mapping[str, Mapping[str, Any]]) -> BeforeValidator:
     return BeforeValidator(expand)
 
 
+_PLACED: list[type["Section"]] = []
+
+
 class Section(BaseModel):
+    place: ClassVar[str]  # in a sweep
     model_config = ConfigDict(
         frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True, defer_build=True
     )
+
+    def __init_subclass__(cls, place: str = "") -> None:
+        if place:
+            cls.place = place
+            _PLACED.append(cls)
 
     @model_validator(mode="before")
     @classmethod
@@ -66,8 +78,14 @@ class Section(BaseModel):
         fields = cls.model_fields
         for key in value:
             if key not in fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, fields)}")
+                raise ValueError(unknown_key(key, fields))
         return value
+
+
+def unknown_key(key: object, allowed: Collection[str]) -> str:
+    if homes := [one.place for one in _PLACED if key in one.model_fields]:
+        return f"unknown key '{key}'. It belongs under {' or '.join(homes)}."
+    return f"unknown key '{key}'. {suggest(key, allowed, most=50)}"
 
 
 S = TypeVar("S", bound=Section)

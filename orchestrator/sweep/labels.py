@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from orchestrator.sweep.backbone_names import LOCAL
 from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS
 from orchestrator.sweep.configuration import Augmentation, Configuration, Head
+from orchestrator.sweep.parts import KEYS, part_of
 from orchestrator.text import short_hash
 
 MOST_AXES_IN_FULL = 6
@@ -35,14 +37,24 @@ def file_name(path: str) -> str:
     return path.replace("\\", "/").rpartition("/")[2]
 
 
+def shown(name: str) -> str:
+    if name.startswith(LOCAL):
+        return LOCAL + file_name(name.removeprefix(LOCAL).rstrip("/"))
+    return f"{part}@{part.digest[:6]}" if (part := part_of(name)) else name
+
+
 def _cell(key: str, value: Any) -> Any:
     if key == "pretrained" and isinstance(value, str):
         return file_name(value)
+    if key in KEYS and isinstance(value, str):
+        return "+".join(map(shown, value.split("+")))
     if key not in ("head", "augmentation"):
         return value
     names = _named(key)
     defaults = next(iter(names.values()))
-    changed = {part: item for part, item in value.items() if item != defaults[part]}
+    changed = {k: _cell(k, item) for k, item in value.items() if item != defaults[k]}
+    if changed.keys() == {"part"}:
+        return changed["part"]
     return next((name for name, known in names.items() if known == value), None) or show(changed)
 
 
@@ -56,20 +68,20 @@ def columns(settings: dict[str, Any]) -> dict[str, Any]:
     row["then"] = show(phases)
     for key in ("head", "augmentation"):
         for part, value in settings[key].items():
-            row[f"{key}.{part}"] = show(value) if isinstance(value, list) else value
+            row[f"{key}.{part}"] = show(value) if isinstance(value, list) else _cell(part, value)
     for index, phase in enumerate(settings["then"]):
         row |= {f"then.{index}.{key}": _cell(key, value) for key, value in phase.items()}
     return row
 
 
 def columns_by_id(settings: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The same for a study, whose weights files must differ even where their names do not."""
+    """The same for a study, whose files and folders must differ even where their names do not."""
     rows = {name: columns(one) for name, one in settings.items()}
-    shown = {settings[name]["pretrained"]: row["pretrained"] for name, row in rows.items()}
-    uses = Counter(shown.values())
-    for name, row in rows.items():
-        if uses[row["pretrained"]] > 1:
-            row["pretrained"] += f" ({short_hash(settings[name]['pretrained'])[:6]})"
+    for key in ("pretrained", "backbone"):
+        uses = Counter({settings[name][key]: row[key] for name, row in rows.items()}.values())
+        for name, row in rows.items():
+            if uses[row[key]] > 1:
+                row[key] += f" ({short_hash(settings[name][key])[:6]})"
     return rows
 
 

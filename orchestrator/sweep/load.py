@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, refuse_secrets, suggest
 from orchestrator.sweep.overrides import Overrides, PathLike, apply_overrides
+from orchestrator.sweep.parts import pinned
 from orchestrator.sweep.schema import Sweep
 from orchestrator.sweep.yaml_text import parse_yaml
 from orchestrator.text import decode_text
@@ -39,7 +40,17 @@ def load_sweep(
     written, base = (sweep, Path.cwd()) if isinstance(sweep, Mapping) else _read(sweep)
     if not isinstance(written, Mapping):
         raise InputError(f"{sweep} must hold sections such as `data:` and `training:`.")
-    return check_sweep(Sweep(apply_overrides(written, data, overrides), str(base)))
+    return overridden(written, str(base), data, overrides)
+
+
+def overridden(
+    written: Mapping[str, Any], base: str, data: PathLike | None, overrides: Overrides
+) -> Sweep:
+    """Every reference to code in it that is not yet pinned counts as named by the user."""
+    changed = apply_overrides(written, data, overrides)
+    if "training" in changed:
+        changed["training"] = pinned(changed["training"], base)
+    return check_sweep(Sweep(changed, base))
 
 
 def check_sweep(sweep: Sweep) -> Sweep:

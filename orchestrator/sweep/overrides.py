@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.sweep.catalog import AUGMENTATIONS, HEADS
+from orchestrator.sweep.parts import pin_function
 from orchestrator.sweep.yaml_text import parse_yaml
 
 NAMED = {"head": HEADS, "augmentation": AUGMENTATIONS}
@@ -49,6 +50,8 @@ def _pairs(overrides: Overrides) -> Iterable[tuple[str, Any]]:
 def _json_value(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers
         return value.tolist()
+    if callable(value):
+        return pin_function(value)
     return list(value) if isinstance(value, range) else str(value)
 
 
@@ -62,6 +65,10 @@ def apply_overrides(
 ) -> dict[str, Any]:
     changed = _plain(written)
     if data is not None:
+        if not isinstance(data, str | os.PathLike):
+            raise InputError(
+                f"data: give a folder or a manifest's file, not a {type(data).__name__}."
+            )
         where = str(data) if "://" in str(data) else str(Path(data).expanduser().absolute())
         _assign(changed, ["data", "path"], where, "data.path")
     for key, value in _pairs(overrides):

@@ -27,6 +27,11 @@ class Schedule(NamedTuple):
     steps: Callable[[Run], int] = lambda run: run.epochs * run.steps_per_epoch
     is_open_ended: bool = False  # a longer run starts as a shorter one does
 
+    def rate(self, step: int, run: Run, warmup: float) -> float:
+        """Its factor, after a linear rise over `warmup` epochs."""
+        rising = min(1, (step + 1) / (warmup * run.steps_per_epoch)) if warmup else 1
+        return rising * self.factor(step, run)
+
     def epochs(self, run: Run) -> int:
         return math.ceil(self.steps(run) / run.steps_per_epoch)
 

@@ -1,6 +1,7 @@
 """The sections of a sweep file other than `training`, and the sweep as a whole."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -10,7 +11,8 @@ from orchestrator.errors import InputError
 from orchestrator.stats.names import METRICS, TASK_METRICS
 from orchestrator.sweep.configuration import Configuration, Count, Positive
 from orchestrator.sweep.fields import Integer, Number, Section, Texts, one_of, validate
-from orchestrator.sweep.space import MAX_CONFIGURATIONS, Space
+from orchestrator.sweep.parts import Part, parts_in
+from orchestrator.sweep.space import MAX_CONFIGURATIONS, WITH_GPUS, Space
 
 MOST_FOLDS = 100
 Fraction = Annotated[Number, Field(gt=0, lt=1)]
@@ -48,7 +50,7 @@ def _classes(value: object) -> object:
     return {str(name): name for name in names} if isinstance(names, list) else value
 
 
-class Columns(Section):
+class Columns(Section, place="data.columns"):
     image: str | None = None
     label: Texts = ()
     split: str | None = None
@@ -66,7 +68,7 @@ class Source(Section):
     label_pattern: Annotated[str, AfterValidator(_pattern)] | None = None
 
 
-class Data(Source):
+class Data(Source, place="data"):
     sources: tuple[Source, ...] = ()
     task: Annotated[str, one_of(TASK_METRICS)] = "multiclass"
     uncertain: Annotated[str, one_of(("ignore", "positive", "negative"))] = "ignore"
@@ -89,7 +91,7 @@ class Data(Source):
         return self
 
 
-class Validation(Section):
+class Validation(Section, place="validation"):
     folds: Annotated[Any, PlainValidator(_folds)] = 5
     repeats: Annotated[Integer, Field(ge=1, le=100)] = 1
     share: Fraction = 0.2
@@ -107,7 +109,7 @@ class Validation(Section):
         return (5 if self.column else self.folds) * self.repeats
 
 
-class Search(Section):
+class Search(Section, place="search"):
     method: Annotated[str, one_of(("grid", "random", "tpe"))] = "grid"
     metric: Annotated[str, one_of(METRICS)] = "auc"
     race: bool = False
@@ -133,7 +135,7 @@ class Search(Section):
         return self
 
 
-class Resources(Section):
+class Resources(Section, place="resources"):
     cpus: Annotated[Count, Field(ge=1)] | None = None
     gpus: Annotated[Number, Field(ge=0)] | None = None
     workers: Annotated[Count, Field(ge=1)] = 1
@@ -149,10 +151,14 @@ class Resources(Section):
         return self
 
 
-class Report(Section):
+class Report(Section, place="report"):
     subgroups: Texts = ()
     specificity: Fraction = 0.9
     configurations: Texts = ()
+
+
+class _Block(Section):
+    with_gpus: Count = 0
 
 
 class _Sections(Section):
@@ -191,6 +197,23 @@ class Sweep:
     @cached_property
     def space(self) -> Space:
         return Space(self.written.get("training"))
+
+    def on(self, gpus: Callable[[], int]) -> "Sweep":
+        """Without the blocks that want more GPUs. What is left is the same on any machine."""
+        written = self.written.get("training") or {}
+        blocks = written if isinstance(written, list) else [written]
+        asked = ({WITH_GPUS: block.get(WITH_GPUS, 0)} for block in blocks)
+        if not any(fewest := [validate(_Block, one, "training").with_gpus for one in asked]):
+            return self
+        have = 0 if self.resources.gpus == 0 else gpus()
+        pairs = zip(blocks, fewest, strict=True)
+        if not (kept := [block | {WITH_GPUS: 0} for block, wanted in pairs if wanted <= have]):
+            raise InputError(f"training: every block wants more than {have} GPUs. Lower with_gpus.")
+        return Sweep(self.written | {"training": kept}, self.base)
+
+    @property
+    def parts(self) -> set[Part]:
+        return parts_in(self.written.get("training"))
 
     @property
     def known_configurations(self) -> list[Configuration]:

@@ -16,6 +16,7 @@ from orchestrator.sweep.fields import Number, Section, validate
 
 MAX_CONFIGURATIONS = 100_000
 MAX_BLOCKS = 1_000
+WITH_GPUS = "with_gpus"  # a block's own key: the fewest GPUs with which it is tried
 LIST_VALUED = ("then", "hidden")
 WHOLE_NUMBERS = ("batch_size", "image_size", "epochs", "trainable", "micro_batch", "early_stopping")
 
@@ -158,6 +159,7 @@ class Space:
         written: list[Any] = training if isinstance(training, list) else [training or {}]
         if not written or not all(isinstance(block, dict) for block in written):
             raise InputError("training: must hold settings, or a list of blocks of settings.")
+        written = [{k: v for k, v in block.items() if k != WITH_GPUS} for block in written]
         blocks = (block for settings in written for block in _blocks(settings))
         self.blocks = list(itertools.islice(blocks, MAX_BLOCKS + 1))
         if len(self.blocks) > MAX_BLOCKS:

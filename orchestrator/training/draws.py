@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-_AUGMENTATION, _ORDER, _WEIGHTS, _DROPOUT, _BACKBONE = range(10, 15)
+_AUGMENTATION, _ORDER, _WEIGHTS, _DROPOUT, _BACKBONE, _TONES, _OWN = range(10, 17)
 AUGMENTATION_DRAWS = 7
 
 
@@ -14,15 +14,21 @@ def _seed(*key: int) -> int:
 
 
 @lru_cache(maxsize=8)
-def _epoch_draws(seed: int, epoch: int, images: int) -> np.ndarray:
-    return np.random.default_rng([seed, _AUGMENTATION, epoch]).uniform(
-        -1, 1, (images, AUGMENTATION_DRAWS)
-    )
+def _epoch_draws(seed: int, stream: int, epoch: int, images: int) -> np.ndarray:
+    return np.random.default_rng([seed, stream, epoch]).uniform(-1, 1, (images, AUGMENTATION_DRAWS))
 
 
-def augmentation_draws(seed: int, epoch: int, rows: np.ndarray) -> np.ndarray:
+def augmentation_draws(
+    seed: int, epoch: int, rows: np.ndarray, *, tones: bool = False
+) -> np.ndarray:
     """[rows, draws] between -1 and 1. A longer table starts with the shorter one."""
-    return _epoch_draws(seed, epoch, max(4096, 1 << int(rows.max(initial=0)).bit_length()))[rows]
+    images = max(4096, 1 << int(rows.max(initial=0)).bit_length())
+    return _epoch_draws(seed, _TONES if tones else _AUGMENTATION, epoch, images)[rows]
+
+
+def image_seed(seed: int, epoch: int, row: int) -> int:
+    """For a user's own augmentation."""
+    return _seed(seed, _OWN, epoch, row)
 
 
 def batch_order(seed: int, fold: int, epoch: int, rows: np.ndarray) -> np.ndarray:

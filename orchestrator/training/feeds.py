@@ -9,9 +9,8 @@ import torch
 
 from orchestrator.models.hardware import inference_batch
 from orchestrator.sweep.configuration import Phase
-from orchestrator.training.augmentation import resample, transforms
+from orchestrator.training import augmentation
 from orchestrator.training.devices import Device, Reader
-from orchestrator.training.draws import augmentation_draws
 
 Batch = Sequence[torch.Tensor]  # each with a row for each image
 
@@ -48,12 +47,23 @@ class ImageFeed:
     def read(self, batches: Sequence[np.ndarray], epoch: int | None) -> Iterator[Batch]:
         if epoch is None or not self.phase.augmentation.active:
             return zip(self.pixels(batches))
-        drawn = augmentation_draws(self.seed, epoch, np.concatenate(batches))
-        matrices = self.device.upload(transforms(self.phase.augmentation, drawn))
-        return zip(self.pixels(batches), matrices.split([len(b) for b in batches]), strict=True)
+        settings, pixels = self.phase.augmentation, self.pixels(batches)
+        if settings.part:  # here and not in the step, which can then still be replayed
+            pixels = (
+                self._own(one, epoch, rows) for one, rows in zip(pixels, batches, strict=True)
+            )
+        arrays = augmentation.drawn(settings, self.seed, epoch, np.concatenate(batches))
+        draws = (self.device.upload(array).split([len(b) for b in batches]) for array in arrays)
+        return zip(pixels, *draws, strict=True)
+
+    def _own(self, pixels: torch.Tensor, epoch: int, rows: np.ndarray) -> torch.Tensor:
+        part = self.phase.augmentation.part
+        changed = augmentation.own_augmentation(pixels / 255, part, self.seed, epoch, rows)
+        return self.device.upload(torch.cat(changed).float())
 
     def inputs(self, batch: Batch) -> list[torch.Tensor]:
-        images = resample(batch[0] / 255, batch[1]) if batch[1:] else batch[0] / 255
+        images = batch[0] if batch[0].is_floating_point() else batch[0] / 255
+        images = augmentation.apply(images, batch[1:])
         return [images] * len(self.phase.backbones)
 
 

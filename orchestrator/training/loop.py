@@ -16,6 +16,7 @@ import torch
 from orchestrator.models.classifier import Classifier, State
 from orchestrator.models.hardware import resolve_precision
 from orchestrator.stats.tasks import Task
+from orchestrator.sweep.catalog import OPTIMIZERS
 from orchestrator.sweep.configuration import Phase
 from orchestrator.sweep.schedules import SCHEDULES
 from orchestrator.training import CURVE_EPOCHS, draws
@@ -78,6 +79,7 @@ class Training:
             phases,
             fp16=half and self.phase.trainable != "head",
             capturable=feed.device.is_gpu,
+            scales=model.rate_scales(self.phase.layer_decay),
         )
         patience = [phase.early_stopping for phase in phases]
         self.stopping = EarlyStopping(model, patience) if all(patience) else None
@@ -135,7 +137,7 @@ class Training:
         self.model.train()
         for i, batch in enumerate(self._batches(index, batches)):
             self.steps_taken += 1
-            self.optimizer.set_rate(self.schedule.factor(first_step + i, self.run))
+            self.optimizer.set_rate(self.schedule.rate(first_step + i, self.run, self.phase.warmup))
             if len(batches[i]) == self._usual_size:
                 yield step(*batch)
             else:
@@ -184,6 +186,8 @@ class Training:
 
     def _stepping(self, lane: Lane, kind: str) -> AbstractContextManager[Step]:
         function = partial(self._step, self._usual_size)
+        if self.feed.device.is_gpu and self.phase.optimizer not in OPTIMIZERS:
+            self.feed.device.eager[kind] = "an optimizer of your own may keep its state in Python"
         alone = self.team.size == 1  # a team's step waits for its other workers
         return closing(lane.step(function, self, kind) if alone else Step(function))
 

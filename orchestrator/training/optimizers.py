@@ -6,14 +6,17 @@ It calls their functions, since their classes make each worker import PyTorch's 
 import importlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
 import torch
 
+from orchestrator.models.heads import HeadStack
 from orchestrator.sweep.catalog import OPTIMIZERS
 from orchestrator.sweep.configuration import Phase
+from orchestrator.training.own_optimizer import OwnGroup
 
 # An optimizer that is not fused makes many passes, which are fast on what fits a CPU's cache.
 VALUES_IN_A_PIECE = 2**17
@@ -112,17 +115,34 @@ class _Group:
 
 class StackOptimizer:
     def __init__(
-        self, model: torch.nn.Module, phases: Sequence[Phase], *, fp16: bool, capturable: bool
+        self,
+        model: torch.nn.Module,
+        phases: Sequence[Phase],
+        *,
+        fp16: bool,
+        capturable: bool,
+        scales: Mapping[torch.Tensor, float] | None = None,
     ) -> None:
+        """`scales` has the share of the rate for the weights that get less than all."""
         self.parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=fp16)
         self._scaled = torch.optim.Optimizer(self.parameters, {}) if fp16 else None
-        self.groups, start, self.factor = [], 0, math.nan
+        by_scale = defaultdict(list)
+        for parameter in self.parameters:
+            by_scale[(scales or {}).get(parameter, 1.0)].append(parameter)
+        self.groups, start, self.factor = list[_Group | OwnGroup](), 0, math.nan
         for _, alike in itertools.groupby(phases, _sharing_key):
             members = list(alike)
             span = slice(start, start + len(members)) if len(phases) > 1 else ...
-            self.groups.append(_Group(self.parameters, members, span, capturable))
             start += len(members)
+            if members[0].optimizer not in OPTIMIZERS:
+                heads = (one for one in model.modules() if isinstance(one, HeadStack))
+                stacked: set[torch.Tensor] = {p for head in heads for p in head.parameters()}
+                self.groups.append(OwnGroup(by_scale, members[0], stacked))
+                continue
+            for scale, some in by_scale.items():
+                slower = [phase.model_copy(update={"lr": phase.lr * scale}) for phase in members]
+                self.groups.append(_Group(some, slower, span, capturable))
         self.set_rate(1)
 
     def set_rate(self, factor: float) -> None:

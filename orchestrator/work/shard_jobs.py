@@ -13,6 +13,7 @@ from orchestrator.storage import Location
 from orchestrator.study.arrays import write_shard
 from orchestrator.study.cache import Shards, pixel_shards, view_shards
 from orchestrator.study.store import Store, write_table
+from orchestrator.sweep.configuration import Framing
 from orchestrator.work.worker import claim_device, require_sight
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class DecodeJob:
     shard: int
     files: list[str]
-    pixels: dict[int, Shards]  # by size
+    pixels: dict[Framing, Shards]
     channels: int
     witness: str | None  # a file of the data that the driver has seen
     facts_file: Location | None = None  # when the study first reads its images
@@ -39,8 +40,8 @@ class DecodeJob:
             raise InputError(
                 f"These images have changed since the study began. Restore them.{bullets(changed)}"
             )
-        for size, shards in self.pixels.items():
-            write_shard(shards.file(self.shard), pixels[size], {})
+        for framing, shards in self.pixels.items():
+            write_shard(shards.file(self.shard), pixels[framing], {})
         if self.facts_file:
             write_table(self.facts_file, pd.DataFrame(facts))
 
@@ -68,7 +69,7 @@ class ViewJob:
             backbone = load_backbone(store.backbones, self.view.backbone, phase).to(device.place)
             self._loaded[key] = backbone, device
         backbone, device = self._loaded[key]
-        pixels = pixel_shards(store, store.info, phase.image_size)
+        pixels = pixel_shards(store, store.info, phase.framing)
         feed = ImageFeed(device.reader(pixels.take), phase, store.folds.seed, device)
         start, rows = device.clock(), np.array(pixels.ranges[self.shard])
         features = compute_view(backbone, feed, rows, self.epoch, self.view.cut)

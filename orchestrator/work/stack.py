@@ -22,6 +22,7 @@ from orchestrator.study.backbones import Backbones
 from orchestrator.study.cache import Shards, pixel_shards, view_shards
 from orchestrator.study.results import Result
 from orchestrator.study.store import Store
+from orchestrator.sweep.labels import shown
 from orchestrator.training import TRAINING_VERSION, draws
 from orchestrator.training.devices import Device, Lane, Reader, Steps
 from orchestrator.training.feeds import FeatureFeed, Feed, ImageFeed, fixed_features
@@ -57,7 +58,7 @@ class PackInputs:
         self.store, self.pack, self.device, self.team = store, pack, device, team
         self.facts = Backbones(store).of(pack.stacks[0].phase)
         self.shards: Callable[[str], Shards] = cache(partial(view_shards, store))
-        self.pixels = pixel_shards(store, store.info, pack.stacks[0].phase.image_size)
+        self.pixels = pixel_shards(store, store.info, pack.stacks[0].phase.framing)
         self.seconds_to_score: float | None = None  # one image
 
     def trunks(self) -> list[Trunk]:
@@ -121,7 +122,7 @@ class StackRun:
 
     def _split(self) -> Split:
         folds, fold = self.store.folds, self.stack.fold
-        train, inner = folds.training_rows(fold, early_stopping=self.phase.spares_stopping_patients)
+        train, inner = folds.rows_for(self.phase, fold)
         common = folds.task, folds.labels, folds.focus, folds.seed, fold
         return Split(*common, train, inner, folds.rows(fold), self.stack.epochs.start)
 
@@ -155,7 +156,7 @@ class StackRun:
             "threads": torch.get_num_threads(),
             "workers": self.team.size,
             "gpus": self.shared.pack.resources["GPU"],
-            "weights": {facts.name: facts.digest for facts in self.shared.facts},
+            "weights": {shown(facts.name): facts.version for facts in self.shared.facts},
             "training_version": TRAINING_VERSION,
             "versions": _versions(),
         }

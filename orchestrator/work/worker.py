@@ -11,6 +11,7 @@ from orchestrator.allocator import collect_garbage_rarely, keep_freed_memory
 from orchestrator.errors import InputError
 from orchestrator.storage import Location
 from orchestrator.study.store import Store
+from orchestrator.sweep import parts
 from orchestrator.work import REAL_HOME
 from orchestrator.work.outcomes import Done, Ending, Outcome, ending_of
 
@@ -26,6 +27,13 @@ def open_store(uri: str, heartbeat: str) -> Store:
     """This run's heartbeat tells the study from any other at the same path."""
     require_sight("the study and its weights", heartbeat)
     return Store(Location(uri))
+
+
+def enter(study: StudyKey) -> Store:
+    """The run has made sure that the code of its jobs is trusted."""
+    store = open_store(*study)
+    parts.finders[:] = [store.code.read]
+    return store
 
 
 def require_sight(what: str, file: str) -> None:
@@ -50,7 +58,7 @@ def perform(study: StudyKey, job: Job) -> Iterator[Outcome]:
     """The last outcome, and no other, is an ending."""
     set_up()
     try:
-        for outcome in job(open_store(*study)) or ():
+        for outcome in job(enter(study)) or ():
             yield outcome
             if isinstance(outcome, Ending):
                 return

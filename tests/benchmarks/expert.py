@@ -39,6 +39,7 @@ DEVICE = "cuda" if CUDA else "cpu"
 BF16 = CUDA or bool(re.search(r"(avx512|amx)_bf16", Path("/proc/cpuinfo").read_text()))
 TRIALS_ON_A_GPU = 8
 DEFAULTS = {"trainable": "head", "augmentation": "none", "image_size": 224, "epochs": 10, "c": 1}
+DEFAULTS |= {"label_smoothing": 0, "equalize": "none"}
 
 
 def make_optimizer(name, parameters, lr):
@@ -110,7 +111,11 @@ def train(settings, backbone, head, inputs, labels, rows, focus):
                 features = embed(backbone, inputs[batch], augmentation)
             if labels.ndim == 1:
                 loss = F.cross_entropy(
-                    head(features), labels[batch], class_weights, reduction="sum"
+                    head(features),
+                    labels[batch],
+                    class_weights,
+                    reduction="sum",
+                    label_smoothing=settings["label_smoothing"],
                 )
             else:
                 loss = F.binary_cross_entropy_with_logits(
@@ -174,7 +179,7 @@ def trial(config, backbones, pixels, features, labels, folds, focus, asha, curve
     name = config["backbone"]
     device = DEVICE if backbones else "cpu"
     targets = torch.tensor(labels, device=device)
-    fixed = torch.tensor(features[name], device=device) if features else None
+    fixed = torch.tensor(features[name, config["equalize"]], device=device) if features else None
     pixels = torch.tensor(pixels, device=device) if backbones else None
     copies = (backbones and copy.deepcopy(backbones[name]).to(device) for _ in folds)
     fits = (
@@ -230,6 +235,12 @@ def create(name, pretrained):
     return net.to(memory_format=torch.channels_last)
 
 
+def clahe(pixels):
+    import cv2
+
+    return np.stack(list(map(cv2.createCLAHE(2.0, (8, 8)).apply, pixels)))
+
+
 def read_labels(data):
     """Class folders, or NIH's table of findings beside its images."""
     if not (data / "Data_Entry.csv").exists():
@@ -266,9 +277,10 @@ def main(sweep_file, data, *overrides):
     }
     features = {}
     if is_fixed(settings):
-        on_device = torch.tensor(pixels, device=DEVICE)
-        for name, net in backbones.items():
-            features[name] = embed_all(net.to(DEVICE), on_device).cpu().numpy()
+        for way in np.atleast_1d(settings["equalize"]).tolist():
+            on_device = torch.tensor(pixels if way == "none" else clahe(pixels), device=DEVICE)
+            for name, net in backbones.items():
+                features[name, way] = embed_all(net.to(DEVICE), on_device).cpu().numpy()
         if "then" not in settings:
             backbones = pixels = None
 

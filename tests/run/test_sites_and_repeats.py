@@ -10,7 +10,7 @@ from orchestrator import InputError
 from orchestrator.search import ensembles
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
-from orchestrator.training import feeds
+from orchestrator.training import augmentation
 from tests.findings import SITES, findings_sweep
 from tests.in_process import without_ray
 from tests.support import assert_same_predictions, tiny_sweep, trained
@@ -140,8 +140,10 @@ def test_a_patient_is_resampled_once_for_all_repeats(thrice, tmp_path):
 
 
 def test_more_repeats_train_only_the_new_ones(phantoms, tmp_path, here, thrice, monkeypatch):
-    real, epochs = feeds.augmentation_draws, set()
-    monkeypatch.setattr(feeds, "augmentation_draws", lambda s, e, r: epochs.add(e) or real(s, e, r))
+    real, epochs = augmentation.augmentation_draws, set()
+    monkeypatch.setattr(
+        augmentation, "augmentation_draws", lambda s, e, r: epochs.add(e) or real(s, e, r)
+    )
     assert "repeat" not in orchestrator.run(repeated(phantoms, 1), tmp_path).predictions
     raised = orchestrator.resume(tmp_path, overrides=["validation.repeats=3"])
     assert len(trained(here)) == len(set(trained(here))) == 4 * 6 and len(epochs) == 3 * 2

@@ -44,7 +44,7 @@ function trace(figure, series, index) {
   const sideways = figure.kind === "levels";
   return {
     ...common,
-    ...(sideways && { x: series.y, y: x, error_x: bars }),
+    ...(sideways ? { x: series.y, y: x, error_x: bars } : { error_y: bars }),
     mode: { curves: "lines", lines: "lines+markers" }[figure.kind] ?? "markers",
     connectgaps: true,
     line: { color, width: 2, dash: DASHES[index % DASHES.length] },

@@ -1,0 +1,123 @@
+"""Writes a function from a script or a notebook as a file of its own, with all that it uses.
+
+A pickle would differ between runs and between Pythons, and so could not be part of an identity.
+"""
+
+import ast
+import builtins
+import functools
+import inspect
+import linecache
+import symtable
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError
+
+MEND = "Put the function in a file, and name it as parts.py:NAME."
+
+
+def is_installed(value: Any) -> bool:
+    """Whether it is a library's module, or a function or class that one offers by name."""
+    module = value if inspect.ismodule(value) else sys.modules.get(getattr(value, "__module__", ""))
+    if module is None or module.__name__ == "__main__" or isinstance(value, functools.partial):
+        return False
+    if value is not module and getattr(module, getattr(value, "__name__", ""), None) is not value:
+        return False
+    file = Path(getattr(module, "__file__", None) or sysconfig.get_path("stdlib"))
+    return "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _function_of(value: Any) -> Any:
+    """A class is found through one of its methods, since a notebook's has no file."""
+    functions = vars(value).values() if inspect.isclass(value) else [inspect.unwrap(value)]
+    return next((one for one in functions if inspect.isfunction(one)), None)
+
+
+def _definition(value: Any) -> ast.AST:
+    code = getattr(_function_of(value), "__code__", None)
+    lines = linecache.getlines(code.co_filename) if code else []
+
+    def is_it(node: Any) -> bool:
+        assert code is not None
+        if isinstance(node, ast.ClassDef) and inspect.isclass(value):
+            return (
+                node.name == value.__name__
+                and node.lineno <= code.co_firstlineno <= node.end_lineno
+            )  # type: ignore[operator]
+        if not isinstance(node, ast.FunctionDef | ast.Lambda) or inspect.isclass(value):
+            return False
+        first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
+        return (first, getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name)
+
+    found = [node for node in ast.walk(ast.parse("".join(lines))) if is_it(node)]
+    if len(found) != 1:
+        raise InputError(f"training: the source of {value!r} cannot be found. {MEND}")
+    return found[0]
+
+
+def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:
+    yield from (s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced())
+    for child in table.get_children():
+        yield from _globals_in(child)
+
+
+class _File:
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.statements: list[str] = []
+
+    def _expression(self, value: Any, name: str) -> str:
+        if isinstance(value, functools.partial):
+            self.bind("functools", functools)
+            self.bind(inner := f"_{name}", value.func)
+            given = [self._expression(one, name) for one in value.args]
+            given += [f"{key}={self._expression(one, name)}" for key, one in value.keywords.items()]
+            return f"functools.partial({', '.join([inner, *given])})"
+        try:
+            if ast.literal_eval(text := repr(value)) == value:
+                return f"{{*{sorted(value, key=repr)}}}" if isinstance(value, set) else text
+        except (ValueError, SyntaxError):
+            pass
+        kind = type(value).__name__
+        raise InputError(f"training: the function uses '{name}', a {kind} made elsewhere. {MEND}")
+
+    def _define(self, name: str, value: Any) -> str:
+        node, function = _definition(value), _function_of(value)
+        text = ast.unparse(node)
+        cells = (cell.cell_contents for cell in function.__closure__ or ())
+        scope = function.__globals__ | dict(zip(function.__code__.co_freevars, cells, strict=True))
+        own = getattr(node, "name", None)
+        for used in sorted(set(_globals_in(symtable.symtable(text, name, "exec"))) - {own}):
+            if used in scope:
+                self.bind(used, scope[used])
+            elif not hasattr(builtins, used) and used != "__class__":
+                raise InputError(f"training: {name} uses '{used}', which is not defined. {MEND}")
+        return text if own == name else f"{text}\n{name} = {own}" if own else f"{name} = {text}"
+
+    def bind(self, name: str, value: Any) -> None:
+        if name in self.values:
+            if self.values[name] is not value:
+                raise InputError(f"training: the function uses two things called '{name}'. {MEND}")
+            return
+        self.values[name] = value
+        if inspect.ismodule(value):
+            statement = f"import {value.__name__} as {name}"
+        elif is_installed(value):
+            statement = f"from {value.__module__} import {value.__name__} as {name}"
+        elif inspect.isfunction(value) or inspect.isclass(value):
+            statement = self._define(name, value)
+        else:
+            statement = f"{name} = {self._expression(value, name)}"
+        self.statements.append(statement)
+
+
+def source_of(function: Any) -> tuple[str, str]:
+    """Its name in the file, and the file."""
+    name = getattr(getattr(function, "func", function), "__name__", "")
+    name = name if name.isidentifier() else "function"
+    (file := _File()).bind(name + "_with" * isinstance(function, functools.partial), function)
+    return next(iter(file.values)), "\n\n".join(file.statements) + "\n"
