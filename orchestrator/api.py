@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from orchestrator.errors import FitsFailedError, InputError, bullets, suggest
 from orchestrator.notebook import usual_observer
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from orchestrator.sweep.schema import Sweep
 
     SweepLike = PathLike | Mapping[str, Any]
-    Data = PathLike | pd.DataFrame | None
+    Data: TypeAlias = PathLike | pd.DataFrame | None
 
 
 def _many(value: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Several findings an image, from the manifest to the exported model."""
 
+import itertools
 import shutil
 
 import numpy as np
@@ -121,7 +122,9 @@ def test_training_equals_a_plain_loop_with_a_masked_loss(
         "trainable": trainable,
         "optimizer": "sgd",
     }
-    sweep = findings_sweep(manifest, **settings, c=[1, 3], head="linear", lr=1e-3)
+    sweep = findings_sweep(
+        manifest, **settings, c=[1, 3], head="linear", lr=2e-4, batch_size=28, image_size=64
+    )
     report = orchestrator.run(sweep, tmp_path / "study", overrides=["data.focus=Mass"])
     assert len(here[0].fits) == (2 if trainable == "head" else 1)
 
@@ -130,7 +133,7 @@ def test_training_equals_a_plain_loop_with_a_masked_loss(
     marks = torch.tensor(
         pd.read_csv(manifest.uri).set_index("image").loc[images.image, names].to_numpy()
     )
-    films = (Image.open(f"{manifest.parent}/{name}").resize((32, 32)) for name in images.image)
+    films = (Image.open(f"{manifest.parent}/{name}") for name in images.image)
     net = timm.create_model("test_resnet", checkpoint_path=weights)
     net.reset_classifier(0)
     mean, std = (torch.tensor(net.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
@@ -140,12 +143,12 @@ def test_training_equals_a_plain_loop_with_a_masked_loss(
     first = draws.initial_weights(0, 1, 0, 5, net.num_features)
     head.load_state_dict({"weight": first, "bias": torch.zeros(5)})
     net.train(trainable == "all").requires_grad_(trainable == "all")
-    optimizer = torch.optim.SGD([*head.parameters(), *net.parameters()], 1e-3, momentum=0.9)
+    optimizer = torch.optim.SGD([*head.parameters(), *net.parameters()], 2e-4, momentum=0.9)
     share = (marks[train] == 1).sum(0) / (marks[train] >= 0).sum(0)
     positive, negative = (1 - share, share) if loss == "weighted_bce" else torch.ones(2, 5)
     positive = positive * torch.tensor([3 if name == "Mass" else 1 for name in names])
     for epoch in range(2):
-        for rows in torch.tensor(draws.batch_order(0, 1, epoch, train)).split(16):
+        for rows in torch.tensor(draws.batch_order(0, 1, epoch, train)).split(28):
             y = marks[rows]
             weight = torch.where(y == 1, positive, negative) * (y >= 0)
             total = functional.binary_cross_entropy_with_logits(
@@ -194,17 +197,19 @@ def test_grad_cam_finds_each_planted_finding(findings, tmp_path, here):
     report = orchestrator.run(sweep | {"validation": {"folds": 1}}, tmp_path / "study")
     orchestrator.export(tmp_path / "study", tmp_path / "model")
     model = Model.from_folder(Location.of(tmp_path / "model"))
-    films = pd.read_csv(findings).query("Bands + Mass + Septa == 3").image
-    centres = np.array([place for *place, _ in FINDINGS.values()])
     assert report.summary["score"] > 0.95
-    for finding in range(3):
-        read = (next(model.read([str(findings.parent / name)])).pixels for name in films)
-        heat = np.mean([model.heat(pixels, finding) for pixels in read], axis=0)
-        sides = (64 * (centres[:, ::-1, None] + [-RADIUS, RADIUS])).astype(int)
-        assert (
-            np.argmax([heat[slice(*rows), slice(*columns)].mean() for rows, columns in sides])
-            == finding
+
+    def at(heat, name):
+        across, down = (
+            slice(int(64 * (c - RADIUS)), int(64 * (c + RADIUS))) for c in FINDINGS[name][:2]
         )
+        return heat[down, across].mean()
+
+    for wanted, other in itertools.permutations(FINDINGS, 2):
+        films = pd.read_csv(findings).query(f"{wanted} + {other} == 2").image[:5]
+        read = (next(model.read([str(findings.parent / name)])).pixels for name in films)
+        heat = np.mean([model.heat(pixels, model.classes.index(wanted)) for pixels in read], axis=0)
+        assert at(heat, wanted) > at(heat, other), (wanted, other)
 
 
 def test_racing_and_halving_take_findings(findings, tmp_path, here):

@@ -6,10 +6,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from orchestrator.storage import Location
 from orchestrator.sweep.schema import Sweep
+
+if TYPE_CHECKING:  # it would load NumPy before a sweep has been checked
+    from orchestrator.storage import Location
 
 
 def _is_frame(value: object) -> bool:
@@ -44,7 +46,7 @@ def rooted(sweep: Sweep, file: Path | None) -> Sweep:
     return _with_data(sweep, root=str(Path.cwd())) if file and not sweep.data.root else sweep
 
 
-def kept_in(study: Location, sweep: Sweep, file: Path | None) -> Sweep:
+def kept_in(study: "Location", sweep: Sweep, file: Path | None) -> Sweep:
     """So that the study can be resumed without the DataFrame."""
     if not file:
         return sweep

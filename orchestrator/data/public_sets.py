@@ -24,7 +24,7 @@ def _found(folder: Location, *names: str) -> Location | None:
 
 
 def _read(file: Location | None, *columns: str) -> Table | None:
-    return file and read_sheet(file, lambda cells: set(columns) <= set(cells))
+    return read_sheet(file, lambda cells: set(columns) <= set(cells)) if file else None
 
 
 def _keyed(table: Table, key: str, columns: Sequence[str]) -> dict[str, list[str]]:

@@ -17,6 +17,7 @@ from orchestrator.reporting import effects, measures, subgroups
 from orchestrator.reporting.fractions import fraction_tables
 from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
+from orchestrator.shelf import Shelved
 from orchestrator.stats.intervals import ROUNDING, against_leader, interval
 from orchestrator.stats.metrics import FEWEST_PATIENTS, mean_defined
 from orchestrator.stats.names import METRICS
@@ -143,7 +144,7 @@ class Analysis:
 
     def _give_thresholds(self, block: Block) -> None:
         """A test or external set gets those of all the held-out predictions, if there are any."""
-        given = []
+        given: list[Shelved] = []
         for name in block.ids:
             home = self._block_of.get(name, block)
             own = home.pick([home.ids.index(name)])

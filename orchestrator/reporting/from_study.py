@@ -51,9 +51,11 @@ def _validation_blocks(ledger: Ledger, images: pd.DataFrame) -> Iterator[Block]:
     own = images.iloc[scored]
     cohort = _cohort(own.assign(fold=own.fold.clip(lower=0)), folds.task, folds.seed)
     for some, ids in by_folds.items():
-        rows, *places = folds.scored(some)
+        rows, repeats, own_folds = folds.scored(some)
         fetchers: list[Shelved] = [partial(_held_out_predictions, ledger.results(n)) for n in ids]
-        yield Block(ids, "validation", cohort, scored.searchsorted(rows), *places, fetchers)
+        yield Block(
+            ids, "validation", cohort, scored.searchsorted(rows), repeats, own_folds, fetchers
+        )
 
 
 def _held_out_block(ids: list[str], split: str, cohort: Cohort, scores: np.ndarray) -> Block:

@@ -122,7 +122,8 @@ class _Table:
 
     def blocks(self, split: str, shown: str, source: str) -> Iterator[tuple[Block, bool]]:
         """Each block, and whether it is complete: no other scored all its images and more."""
-        layouts, alike = {}, defaultdict(dict[str, Shelved])
+        layouts: dict[bytes | str, tuple[np.ndarray, bool]] = {}
+        alike: dict[bytes | str, dict[str, Shelved]] = defaultdict(dict)
         used = np.zeros(len(self.entries), bool)
         for name, pieces in self.pieces[split].items():
             order, places, named = self._layout(pieces)

@@ -115,7 +115,8 @@ class Forecast:
     def spans(self, chosen: Sequence[Configuration]) -> dict[str, Span]:
         """By the rules that drop."""
         costly, folds = [one for one in chosen if not one.is_cheap], self.folds
-        halving = Halving(Ledger(self.machines.store, self.machines.sweep.search.metric))
+        search = self.machines.sweep.search
+        halving = Halving(Ledger(self.machines.store, search.metric), ensemble=search.ensemble)
         first_round = next((n for n in range(1, folds.count) if can_tell(folds, n)), folds.count)
 
         def span(shares: dict[FitKey, float], unraced: int) -> Span:

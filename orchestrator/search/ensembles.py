@@ -17,13 +17,13 @@ FEWEST_MEMBERS, MOST_MEMBERS = 2, 5
 FEWEST_CANDIDATES = 10  # the best, where memory cannot hold all
 
 
-def _kind(configuration: Configuration) -> tuple[str, bool]:
+def kind_of(configuration: Configuration) -> tuple[str, bool]:
     return configuration.last.backbone, configuration.last.trainable == "head"
 
 
 def needed_for_variety(best_first: Sequence[Configuration]) -> set[str]:
     """An ensemble gains most from models that differ in kind, even from weaker ones."""
-    best = {_kind(one): one.id for one in reversed(best_first)}
+    best = {kind_of(one): one.id for one in reversed(best_first)}
     return {*best.values(), *(one.id for one in best_first[:FEWEST_MEMBERS])}
 
 
@@ -31,8 +31,8 @@ def unopposed(alive: Sequence[Configuration], *, ensemble: bool) -> list[Configu
     """Those that no round can drop."""
     if len(alive) <= (FEWEST_MEMBERS if ensemble else 1):
         return list(alive)
-    kinds = Counter(map(_kind, alive) if ensemble else ())
-    return [one for one in alive if kinds[_kind(one)] == 1]
+    kinds = Counter(map(kind_of, alive) if ensemble else ())
+    return [one for one in alive if kinds[kind_of(one)] == 1]
 
 
 def complementary(task: Task, folds: Sequence[Fold], metric: str) -> list[int]:

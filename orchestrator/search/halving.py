@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from orchestrator.search.ensembles import needed_for_variety
+from orchestrator.search.ensembles import kind_of, needed_for_variety
 from orchestrator.search.rungs import RUNGS, Rung, expected_shares, ladder, places
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import Result
@@ -20,8 +20,8 @@ class Stop(NamedTuple):
 
 
 class Halving:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, *, ensemble: bool) -> None:
+        self.ledger, self.ensemble = ledger, ensemble
         self._courses: dict[str, list[Stop]] = {}
 
     def _course(self, one: Configuration) -> list[Stop]:
@@ -76,9 +76,7 @@ class Halving:
         records = (one for one in self.ledger.halvings if one["rung"] == RUNGS.index(rung))
         return {name for record in records for name in record["judged"]}
 
-    def judge(
-        self, rung: Rung, rivals: Sequence[Configuration], *, ensemble: bool
-    ) -> dict[str, Any] | None:
+    def judge(self, rung: Rung, rivals: Sequence[Configuration]) -> dict[str, Any] | None:
         """The record for those not yet judged here. Earlier arrivals count as their rivals."""
         ledger, settled = self.ledger, self.judged(rung)
         if all(one.id in settled or ledger.state(one.id) == "complete" for one in rivals):
@@ -94,7 +92,9 @@ class Halving:
         score = dict(zip(names, scores.tolist(), strict=True))
         place = dict(zip(names, places(scores, losses, ledger.metric).tolist(), strict=True))
         ranking, quota = sorted(names, key=place.__getitem__), rung.quota(len(names))
-        spared = needed_for_variety([by_id[name] for name in ranking]) if ensemble else ()
+        sound = [by_id[name] for name in ranking if ledger.state(name) != "diverged"]
+        spared = needed_for_variety(sound) if self.ensemble else ()
+        best_of = {kind_of(one): one.id for one in reversed(sound) if self.ensemble}
         common = {"rung": RUNGS.index(rung), "folds": rung.folds}
         evidence: dict[str, Any] = common | {"rivals": len(names), "quota": quota}
         for role, name in (("leader", ranking[0]), ("last", ranking[quota - 1])):
@@ -103,6 +103,7 @@ class Halving:
             name: evidence
             | {"score": score[name], "ahead": place[name], "length": self.length(by_id[name])}
             | {"epochs": rung.epochs(self.length(by_id[name]))}
+            | {"best_of_its_kind": best_of.get(kind_of(by_id[name]))}
             for name in ranking
             if name in new and place[name] >= quota and name not in spared
         }
@@ -124,8 +125,9 @@ class Halving:
                 one
             )
         for rungs, cohort in cohorts.items():
+            spared = len(set(map(kind_of, cohort))) if self.ensemble else 0
             by_length = {
-                length: expected_shares(len(cohort), rungs, length, folds).tolist()
+                length: expected_shares(len(cohort), rungs, length, folds, spared).tolist()
                 for length in set(map(self.length, cohort))
             }
             for one in cohort:

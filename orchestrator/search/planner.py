@@ -79,8 +79,11 @@ class Planner:
     ) -> None:
         """With `retrain`, it plans only what gives those configurations their weights again."""
         self.ledger, self.sweep, self.given_up, self.retrain = ledger, sweep, given_up, retrain
-        self.racing = sweep.search.race and not retrain
-        self.halving = Halving(ledger) if sweep.search.halving and not retrain else None
+        search = sweep.search
+        self.racing = search.race and not retrain
+        self.halving = (
+            Halving(ledger, ensemble=search.ensemble) if search.halving and not retrain else None
+        )
         if retrain or sweep.search.method == "grid":
             self.contenders = list(retrain or sweep.space.grid)
         else:
@@ -91,7 +94,13 @@ class Planner:
         """An empty plan means that the sweep is finished."""
         if unstored := [one for one in self.contenders if one.id not in self.ledger.settings]:
             return Plan(decisions=[Proposed(unstored)])
-        folds, alive = self.ledger.folds, self._alive()
+        if plan := self._advance(self._alive()):
+            return plan
+        proposed = self._proposals()
+        return Plan(decisions=[Proposed(proposed)] if proposed else [])
+
+    def _advance(self, alive: Sequence[Configuration]) -> Plan | None:
+        folds = self.ledger.folds
         if self.halving and (plan := self._halve(self.halving, alive)):
             return plan
         # Those that cannot lose wait for no round of a race.
@@ -102,10 +111,8 @@ class Planner:
                 return self._towards([*waiting, *self._unfinished(safe, folds.count)])
             if plan := self._race(alive, safe, count):
                 return plan
-        if waiting := self._unfinished(alive, folds.count):
-            return self._towards(waiting)
-        proposed = self._proposals()
-        return Plan(decisions=[Proposed(proposed)] if proposed else [])
+        waiting = self._unfinished(alive, folds.count)
+        return self._towards(waiting) if waiting else None
 
     def admit(self, proposed: Proposed) -> None:
         known = {one.id for one in self.contenders}
@@ -188,15 +195,18 @@ class Planner:
         costly, ensemble = _costly(alive), self.sweep.search.ensemble
         cheap = [one for one in alive if one.is_cheap]
         for rung in halving.rungs(_costly(self.contenders)):
-            arrived = halving.judged(rung).union(one.id for one in costly)
+            arrived = (judged := halving.judged(rung)).union(one.id for one in costly)
             rivals = [one for one in self.contenders if one.id in arrived]
             if len(rivals) <= FEWEST_SURVIVORS or unopposed(rivals, ensemble=ensemble) == rivals:
                 continue
             if waiting := [fit for one in costly for fit in self._short_of(halving, rung, one)]:
                 folds = 1 if self.racing else self.ledger.folds.count
                 return self._towards([*waiting, *self._unfinished(cheap, folds)])
-            if record := halving.judge(rung, rivals, ensemble=ensemble):
-                return Plan(decisions=[Judged("halvings", record)])
+            if record := halving.judge(rung, rivals):
+                # Those who came earlier end first, since any may diverge and so bring others back.
+                earlier = [one for one in costly if one.id in judged]
+                rest = self._advance(earlier) if 0 < len(earlier) < len(costly) else None
+                return rest or Plan(decisions=[Judged("halvings", record)])
         return None
 
     def _race(

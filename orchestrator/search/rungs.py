@@ -49,12 +49,14 @@ def places(scores: np.ndarray, losses: np.ndarray, metric: str) -> np.ndarray:
     return np.array([ahead[value] for value in merits])
 
 
-def expected_shares(rivals: int, rungs: Sequence[Rung], length: int, folds: int) -> np.ndarray:
+def expected_shares(
+    rivals: int, rungs: Sequence[Rung], length: int, folds: int, spared: int = 0
+) -> np.ndarray:
     """[folds]: the share of each fit's epochs that an average one of `rivals` will train."""
     shares, left = np.zeros(folds), rivals
     reached: np.ndarray = np.zeros(folds)
     for rung in (*rungs, Rung(1, folds, 1)):
         now = (np.arange(folds) < rung.folds) * (rung.epochs(length) / length if length else 1)
         shares += (now - reached) * left / rivals
-        reached, left = now, rung.quota(left)
+        reached, left = now, max(rung.quota(left), spared)
     return shares

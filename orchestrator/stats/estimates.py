@@ -87,8 +87,11 @@ class Estimates:
         if not intervals:
             ends = np.full((2, *score.shape), np.nan)
         elif name == "calibration_error":
-            gaps = self.point.calibration_gaps[..., 0]
-            ends = summed_gaps(gaps, self.drawn.calibration_gaps, patients)
+            pairs = zip(self.point.repeats, self.drawn.repeats, strict=True)
+            gaps = (
+                (point.calibration_gaps[..., 0], drawn.calibration_gaps) for point, drawn in pairs
+            )
+            ends = np.mean([summed_gaps(*pair, patients) for pair in gaps], axis=0)
         else:
             ends = interval(score, self.drawn.overall(name), patients, METRICS[name].limits)
         return np.stack([score, *ends])

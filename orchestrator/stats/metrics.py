@@ -265,9 +265,8 @@ class Scores:
 
     @cached_property
     def calibration_gaps(self) -> np.ndarray:
-        """[repeats × bins, models, weightings]"""
-        gaps = [ratio(one._pooled("overconfidence"), one._images) for one in self.repeats]
-        return np.concatenate(gaps) / len(gaps)
+        """[bins, models, weightings]"""
+        return ratio(self._pooled("overconfidence"), self._images)
 
     def calibration_error(self) -> np.ndarray:
         return np.abs(self.calibration_gaps).sum(0)

@@ -30,7 +30,8 @@ def _finished(ledger: Ledger, wanted: Collection[Course]) -> Iterator[Result]:
     ended = [result for result in ledger.all_trainings() if result.checkpoint]
     ended.sort(key=lambda result: ranks.get(result.config_id, len(ranks)))
     yield from (result for result in ended if (result.course, result.fold) in wanted)
-    yield from (result for result in ended if result.weights in ledger.weight_files)
+    kept = ledger.store.weights.files()
+    yield from (result for result in ended if result.weights in kept)
 
 
 def prune(
@@ -43,13 +44,13 @@ def prune(
     store, files = ledger.store, ledger.store.checkpoints.files()
     pauses = (pause for by_epoch in ledger.pauses.values() for pause in by_epoch.values())
     owners = {one.checkpoint: one for one in (*ledger.all_trainings(), *pauses)}
-    busy = {(one.course, fold) for one, fold in under_way}
+    busy = {(one.id, fold) for one, fold in under_way}
     # A file that no record names belongs to a fit that was interrupted, or is training now.
     is_open = under_way or any(ledger.state(n) in ("pending", "failed") for n in ledger.settings)
     kept = {
         name
         for name in files
-        if ((owners[name].course, owners[name].fold) in busy if name in owners else is_open)
+        if ((owners[name].config_id, owners[name].fold) in busy if name in owners else is_open)
     }
     held = sum(entry.size for entry in files.values())
     room = disk_budget(store, sweep.resources.cache_gb, held) - sum(files[n].size for n in kept)

@@ -72,8 +72,12 @@ class Ledger:
         halved: dict[str, dict[str, Any]] = {}
         for record in self.halvings:
             sound = [0, *accumulate(name not in diverged for name in record["ranking"])]
-            drops = record["dropped"].items()
-            halved |= {name: drop for name, drop in drops if sound[drop["ahead"]] >= drop["quota"]}
+            halved |= {
+                name: drop
+                for name, drop in record["dropped"].items()
+                if sound[drop["ahead"]] >= drop["quota"]
+                and drop["best_of_its_kind"] not in diverged
+            }
         self.drops_by, self.drops = {"halving": halved, "race": raced}, halved | raced
 
     def _average(self) -> None:

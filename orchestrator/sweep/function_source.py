@@ -47,7 +47,7 @@ def _definition(value: Any) -> ast.AST:
             return (
                 node.name == value.__name__
                 and node.lineno <= code.co_firstlineno <= node.end_lineno
-            )  # type: ignore[operator]
+            )
         if not isinstance(node, ast.FunctionDef | ast.Lambda) or inspect.isclass(value):
             return False
         first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))

@@ -227,7 +227,11 @@ class Training:
             for norm in norms:
                 norm.reset_running_stats()
                 norm.momentum = None  # the mean over the batches
-            split, size = self.split, self._usual_size
+            split, part = (
+                self.split,
+                _parts(self._usual_size, self.phase.micro_batch, self.team.size)[0],
+            )
+            size = part.stop - part.start
             order = draws.batch_order(split.seed, split.fold, split.first_epoch, split.train)
             count = min(len(order) // size, math.ceil(IMAGES_FOR_BATCH_NORM / size))
             for batch in self.feed.read(np.split(order[: count * size], count), None):

@@ -24,6 +24,12 @@ class Team(NamedTuple):
             for tensor, total in zip(listed, flat.split([t.numel() for t in listed]), strict=True):
                 tensor.copy_(total.view(tensor.shape))
 
+    def agree(self, epochs: int, device: torch.device) -> None:
+        """Another fit's checkpoint may come or go while the team's workers look for one."""
+        self.add_up([sums := torch.tensor([epochs, epochs**2], device=device)])
+        if sums[0] ** 2 != self.size * sums[1]:
+            raise RuntimeError("the team's workers found different checkpoints")
+
     def add_gradients(self, parameters: Sequence[torch.Tensor]) -> None:
         if self.size > 1:
             for parameter in parameters:

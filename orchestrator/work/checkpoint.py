@@ -29,8 +29,9 @@ class Checkpoint:
 
     def furthest(self, most_epochs: int) -> State | None:
         files = [self.folder / name for name in self.folder.files() if name.startswith(self.course)]
-        with suppress(FileNotFoundError):  # the fit that it was of has just ended
+        with suppress(FileNotFoundError):  # it has just been pruned
             done = {int(read_header(file).notes["epochs"]): file for file in files}
             if usable := [epochs for epochs in done if epochs <= most_epochs]:
-                return read_tensors(done[max(usable)])
+                state = read_tensors(done[max(usable)])
+                return state if state["clock"][0] <= most_epochs else None  # it may have gone on
         return None

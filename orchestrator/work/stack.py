@@ -88,7 +88,7 @@ class StackRun:
             model.initialise(partial(draws.initial_weights, folds.seed, stack.fold))
         read = cache(lambda name: read_tensors(self.store.weights / name))
         for member, (fit, files) in enumerate(zip(stack.fits, stack.starts, strict=True)):
-            pairs = zip(fit.configuration.parents, files, strict=True)
+            pairs = zip(fit.configuration.parents, files, strict=False)  # none, to be timed
             if states := [with_prefix(read(file), f"{parent.id}/") for parent, file in pairs]:
                 model.load_member(
                     member, fuse(states, self.phase.head) if states[1:] else states[0]
@@ -195,6 +195,8 @@ class StackRun:
         if state := self.checkpoint.furthest(stack.pause or training.epochs):
             training.restore(state)
         del state
+        if self.team.size > 1:
+            self.team.agree(training.epochs_done, self.device.place)
         self.share_trained = lambda: training.steps_taken / steps
         try:
             yield from training.advance(lane, stack.kind, self.checkpoint.save, stack.pause)

@@ -51,7 +51,7 @@ def test_a_site_may_lack_a_class_and_a_class_may_have_one_site(findings, tmp_pat
         sweep, tmp_path / "study", overrides=["data.task=multiclass", "search.race=true"]
     )
     north = report.table("sites").set_index("site").loc["north"]
-    assert np.isnan(north.auc) and "only one class" in north.undefined and north.accuracy > 0
+    assert np.isnan(north.auc) and "only one class" in north.undefined and north.log_loss > 0
     assert report.summary["score"] == pytest.approx(orchestrator.status(tmp_path / "study").score)
 
 

@@ -108,6 +108,15 @@ def test_the_report_says_where_each_stopped_and_against_whom(undisturbed):
     assert orchestrator.status(study).fits["dropped"] == 18
 
 
+class Watching(orchestrator.Observer):
+    def __init__(self, study):
+        self.study, self.most = study, 0
+
+    def progress(self, progress):
+        held = sum(file.stat().st_size for file in self.study.glob("checkpoints/*"))
+        self.most = max(self.most, held)
+
+
 class LastFirst(InProcess):
     def collect(self):
         self.queue.rotate()
@@ -148,16 +157,9 @@ def test_turning_it_off_completes_what_was_dropped(films, tmp_path, here, epochs
 
 
 def test_waiting_checkpoints_stay_within_the_budget(films, tmp_path, here, undisturbed, epochs):
-    class Watching(orchestrator.Observer):
-        most = 0
-
-        def progress(self, progress):
-            held = sum(file.stat().st_size for file in tmp_path.glob("checkpoints/*"))
-            self.most = max(self.most, held)
-
     budget = {"resources.cache_gb": 0.015}
     report = orchestrator.run(
-        halved(films), tmp_path, overrides=budget, observer=(seen := Watching())
+        halved(films), tmp_path, overrides=budget, observer=(seen := Watching(tmp_path))
     )
     assert 10e6 < seen.most <= 15e6
     assert 0 < len(epochs) - len(set(epochs)) < 4  # only the weakest survivors start again
@@ -276,3 +278,16 @@ def test_check_times_each_kind_of_fit(films, here):
     assert 4 < seconds["neither"].most / seconds["halving"].most < 9
     assert seconds["race"] == seconds["neither"]  # too few patients for a race
     assert orchestrator.check(sweep).seconds == {}
+    phases = halved(films, lr=1e-3, epochs=300, then=[{}], backbone="test_resnet+test_vit")
+    assert orchestrator.check(phases, time=True).seconds["neither"].most > 10
+
+
+def test_states_of_several_lengths_stay_within_the_budget(films, tmp_path, here):
+    sweep = tiny_sweep(films, trainable="all", epochs=[1, 3], lr=RATES[6:])
+    orchestrator.run(
+        sweep,
+        tmp_path,
+        overrides=["resources.cache_gb=0.01"],
+        observer=(seen := Watching(tmp_path)),
+    )
+    assert 0 < seen.most <= 10e6

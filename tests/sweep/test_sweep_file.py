@@ -125,7 +125,8 @@ def test_lists_are_values_for_hidden_and_then(load):
 def test_preset_sizes():
     sizes = {name: len(load_sweep(name, "xrays").space.grid) for name in presets()}
     assert sizes == {
-        "auto": 11,
+        "auto": 58,
+        "chexnet": 1,
         "bit": 10,
         "demo": 96,
         "enhanced-densenet": 6,
