@@ -17,6 +17,13 @@ PathLike = str | os.PathLike[str]
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
+def _spelled_out(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_spelled_out(key, item) for item in value]
+    is_name = isinstance(value, str) and value in NAMED.get(key, ())
+    return _plain(NAMED[key][value]) if is_name else value
+
+
 def _assign(target: Any, keys: list[str], value: Any, whole: str) -> None:
     key, rest = keys[0], keys[1:]
     if isinstance(target, list) and not key.isdigit():
@@ -31,8 +38,7 @@ def _assign(target: Any, keys: list[str], value: Any, whole: str) -> None:
         return
     if isinstance(target, dict) and target.get(place) is None:
         target[place] = [] if rest[0].isdigit() else {}
-    if isinstance(target[place], str) and target[place] in NAMED.get(key, ()):
-        target[place] = _plain(NAMED[key][target[place]])
+    target[place] = _spelled_out(key, target[place])
     _assign(target[place], rest, value, whole)
 
 

@@ -106,7 +106,7 @@ class TimeStack:
             ):
                 yield next(steps)
             yield from lane.catch_up()
-        ended, rows = time.perf_counter(), np.arange(training.feed.scoring_batch)
+        ended, rows = time.perf_counter(), training.split.validation[: training.feed.scoring_batch]
         for _ in range(2):
             yield Pause.STEPPED
             start = time.perf_counter()

@@ -94,6 +94,10 @@ def test_a_job_survives_a_lost_node_and_a_stop(installed, storage, phantoms, tmp
         (data / file.relative_to(phantoms).as_posix()).write(file.read_bytes(), durable=False)
     sweep = tiny_sweep(data, trainable="all", optimizer="sgd", lr=[1e-5, 2e-5, 3e-5, 4e-5])
     sweep["training"]["epochs"] = epochs_lasting(1.5, sweep, tmp_path)
+    # The workers get this from the study alone.
+    own = "def loss(z, y, w):\n    return -(w * y * z.log_softmax(1)).sum(1)\n"
+    (tmp_path / "parts.py").write_text(own)
+    sweep["training"]["loss"] = f"{tmp_path}/parts.py:loss"
     file = write_sweep(tmp_path, sweep)
 
     def done():

@@ -174,7 +174,9 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
     places = pd.DataFrame(lesions.values())
     for pool in ("stages", "avg"):
         (member,) = (model := Model.from_folder(Location.of(tmp_path / pool))).loaded
-        images = member.images(pixels_of(model, [unseen / name for name in lesions])[224])
+        images = member.images(
+            pixels_of(model, [unseen / name for name in lesions])[member.framing]
+        )
         heat = grad_cam(member.classifiers, images, np.ones(len(images), int), 224)
         y, x = np.divmod(heat.reshape(len(heat), -1).argmax(1), 224)
         # The map has 7 cells a side, so the peak's cell must touch the lesion, as one in ten would.

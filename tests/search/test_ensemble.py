@@ -82,7 +82,7 @@ def test_a_folds_members_do_not_depend_on_its_predictions(study):
     truth = ledger.folds.labels[ledger.folds.rows(0)]
     for name in ledger.settings:  # in fold 0 one is now always right, and the rest always wrong
         (result,) = stored = ledger.trainings(name, 0)
-        stored[0] = replace(result, validation=np.eye(3)[(truth + (name != cheat)) % 3])
+        stored[0] = replace(result, fetch_validation=np.eye(3)[(truth + (name != cheat)) % 3].view)
     changed = choose_ensemble(ledger)["members"]
     assert changed[0] == honest[0] and all(cheat in some for some in changed[1:])
 

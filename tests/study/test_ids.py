@@ -62,9 +62,9 @@ def later_release(monkeypatch):
         mixup: float = 0.0
 
     monkeypatch.setattr(configuration, "Phase", LaterPhase)
-    configuration._later_defaults.cache_clear()
+    configuration.later_defaults.cache_clear()
     yield
-    configuration._later_defaults.cache_clear()
+    configuration.later_defaults.cache_clear()
 
 
 @pytest.mark.parametrize("later", [False, True])

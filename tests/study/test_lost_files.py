@@ -181,4 +181,4 @@ def test_a_study_without_results_starts_afresh(new, phantoms, tmp_path, here):
 
 
 def test_the_tie_of_a_data_set_never_changes(old):
-    assert Store.open(old).tie == "c11aa1386e31"
+    assert Store.open(old).ties == ["c11aa1386e31"]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import orchestrator
 from orchestrator import InputError
 from orchestrator.data.listing import list_images
 from orchestrator.models import backbone
@@ -87,6 +88,9 @@ KINDS = {
     "wide heads": {"head": WIDE, "optimizer": "sgd", "loss": "cross_entropy", "c": [1, 3]},
     "last stages in parts": {"trainable": "last_stage", "optimizer": "sgd", "micro_batch": 6}
     | {"head": DROPOUT, "c": [1, 3], "lr": 1e-4, "early_stopping": 1},
+    "tones, smoothing and decay": FINE_TUNING
+    | {"augmentation": {"gamma": 0.2, "rotate": 5}, "label_smoothing": 0.1, "loss": "focal"}
+    | {"layer_decay": 0.8, "warmup": 1, "fraction": 0.8},
     "a fusion's later phase": {"backbone": "test_resnet+test_vit", "optimizer": "sgd", "lr": 1e-4}
     | {"then": [{"trainable": 2, "schedule": "bit_epochs", "c": [1, 3]}]},
 }
@@ -385,3 +389,38 @@ def test_prediction_says_when_it_cannot_use_the_gpu(useless_gpu, monkeypatch):
     monkeypatch.setattr(probe, "_has_a_gpu", lambda: True)
     assert not probe.best_device((notices := Notices()).notice).is_gpu
     assert "no kernel image" in notices.text
+
+
+@ON_BOTH
+def test_halving_own_parts_and_findings_in_lanes(cuda, findings, tmp_path):
+    def loss(logits, targets, weights):
+        return (weights * (logits.sigmoid() - targets) ** 2).sum(1)
+
+    def dimmed(images, generator):
+        return images * (1 - torch.rand(1, generator=generator) / 4)
+
+    sweep = sweep_of(findings, trainable=2, lr=[1e-6, 1e-4, 1e-3], loss=loss, augmentation=dimmed)
+    sweep["training"] |= {"batch_size": 48, "optimizer": "sgd"}
+    sweep["training"] = [
+        sweep["training"],
+        sweep["training"] | {"optimizer": torch.optim.Adagrad, "lr": 1e-2},
+    ]
+    sweep["data"]["task"], sweep["search"] = "multilabel", {"halving": True}
+    lanes, plain = (
+        Trained(sweep, tmp_path / "lanes"),
+        Trained(sweep, tmp_path / "plain", kind=Plainly),
+    )
+    assert len(lanes.results) == 2 and lanes.gap(plain) < 1e-6
+    assert (
+        lanes.notices.text.count("train eagerly") == 1
+        and "optimizer of your own" in lanes.notices.text
+    )
+
+
+@ON_BOTH
+def test_check_times_lanes(cuda, phantoms):
+    with without_ray(ONE_GPU):
+        seconds = orchestrator.check(
+            sweep_of(phantoms, trainable=1, epochs=10**5), time=True
+        ).seconds
+    assert seconds["neither"].most > 60
