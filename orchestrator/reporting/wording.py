@@ -109,7 +109,10 @@ def _what_it_spans(analysis: Analysis) -> Iterator[str]:
         )
     elif not task.essential:
         yield f"Means cover {f'all {len(classes)} {task.plural}' if classes[1:] else classes[0]}."
-    for kind, opening in (("repeats", "That is the mean of"), ("sites", "It differs between")):
+    for kind, opening in (
+        ("repeats", "The score is the mean of"),
+        ("sites", "The score differs between"),
+    ):
         if spread := summary.get(kind):
             yield (
                 f"{opening} {spread['count']} {kind}, whose {title} runs from "

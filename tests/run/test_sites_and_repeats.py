@@ -38,7 +38,7 @@ def test_site_folds_expose_a_shortcut_that_random_folds_miss(findings, tmp_path,
     assert table.auc["west"] == pytest.approx(expected)
     assert table.auc_low["west"] < expected < table.auc_high["west"]
     assert by_site.summary["sites"]["sd"] == pytest.approx(table.auc.std())
-    assert "It differs between 3 sites" in " ".join(by_site.summary["answer"])
+    assert "score differs between 3 sites" in " ".join(by_site.summary["answer"])
 
 
 def test_a_site_may_lack_a_class_and_a_class_may_have_one_site(findings, tmp_path, here):

@@ -90,7 +90,7 @@ KINDS = {
     | {"head": DROPOUT, "c": [1, 3], "lr": 1e-4, "early_stopping": 1},
     "tones, smoothing and decay": FINE_TUNING
     | {"augmentation": {"gamma": 0.2, "rotate": 5}, "label_smoothing": 0.1, "loss": "focal"}
-    | {"layer_decay": 0.8, "warmup": 1, "fraction": 0.8},
+    | {"layer_decay": 0.8, "warmup": 1, "fraction": 0.8, "c": [1, 3]},
     "a fusion's later phase": {"backbone": "test_resnet+test_vit", "optimizer": "sgd", "lr": 1e-4}
     | {"then": [{"trainable": 2, "schedule": "bit_epochs", "c": [1, 3]}]},
 }

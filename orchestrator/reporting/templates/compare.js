@@ -11,12 +11,12 @@ const CLASS_COLUMNS = {
   sensitivity_at_specificity: `sensitivity at ${DATA.specificity} specificity`,
   kappa: "kappa",
 };
-const FOR_MANY = ["recall", "auc", "average_precision", "kappa"];
 
 /** Few classes run across and many run down, which fits half a page. */
 function classTable({ classes, undefined: reasons }) {
   const many = DATA.classes.length > 4;
-  const keys = Object.keys(CLASS_COLUMNS).filter((key) => key in classes && (!many || FOR_MANY.includes(key)));
+  const fewer = ["auc", "average_precision", "kappa" in classes ? "kappa" : "recall"];
+  const keys = Object.keys(CLASS_COLUMNS).filter((key) => key in classes && (!many || fewer.includes(key)));
   const cell = (key, k) => scoreCell([key, `${key}_low`, `${key}_high`].map((c) => classes[c][k]));
   const grid = [
     ["", ...DATA.classes],
