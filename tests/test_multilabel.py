@@ -186,7 +186,11 @@ def test_export_predict_explain_and_evaluate(findings_study, findings, report, t
     classes = leaders(scored, "classes", "outside").set_index("label")
     assert classes.auc["Bands"] > 0.9 and classes.loc["Septa", ["auc", "specificity"]].isna().all()
     assert leaders(scored, "predictions", "outside").y_Septa.isna().all()
-    orchestrator.resume(study, images=True)
+    pd.read_csv(outside)[["image"]].assign(label="No Finding").to_csv(outside, index=False)
+    with pytest.raises(InputError, match="map them"):
+        orchestrator.evaluate(study, outside, name="healthy")
+    raised = orchestrator.resume(study, images=True, overrides=["validation.repeats=2"])
+    assert "outside was scored before repeats" in " ".join(raised.summary["cautions"])
     assert "predicted Bands at" in (study / "report/index.html").read_text()
 
 

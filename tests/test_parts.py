@@ -7,6 +7,7 @@ import sys
 
 import nbclient
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 import timm
@@ -225,7 +226,7 @@ def test_a_function_is_pinned_with_all_that_it_uses(phantoms, monkeypatch):
         is parts.load(reference("torch.optim:SGD"))
         is torch.optim.SGD
     )
-    with pytest.raises(InputError, match="'logits', a Tensor"):
+    with pytest.raises(InputError, match="'logits' is a Tensor"):
         reference(lambda *given: logits)
 
 
@@ -270,6 +271,10 @@ def test_a_backbone_from_a_repository(phantoms, tmp_path, here, monkeypatch, kin
     )
     page = (study / "report/index.html").read_text()
     assert str(tmp_path) not in page and ("revision 0123abcd" in page) == (kind == "hf-hub")
+    if kind == "local-dir":
+        (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": {}}))
+        with pytest.raises(InputError, match="has changed"):
+            orchestrator.resume(study)
     shutil.rmtree(folder)
     orchestrator.export(study, tmp_path / "model")
     assert str(tmp_path) not in (tmp_path / "model/model.json").read_text()
@@ -326,3 +331,70 @@ def test_in_a_notebook_a_run_shows_progress_and_a_report_shows_itself(phantoms, 
 def test_a_key_is_suggested_only_when_it_is_close(override, words):
     with pytest.raises(InputError, match=words):
         load_sweep({}, "xrays", [override])
+
+
+class Settings:
+    scale = 2
+
+
+def test_a_function_keeps_the_values_that_it_was_made_with(monkeypatch):
+    monkeypatch.setattr(Settings, "scale", 10)
+    made = [lambda x, k=k, f=scaled: f(x * k * Settings.scale) for k in np.arange(3)]
+    assert [parts.load(parts.pin_function(one))(1) for one in made] == [0, 20, 40]
+
+
+def test_ordinary_code_gives_the_right_result(phantoms, tmp_path, here):
+    (file := tmp_path / "odd+parts.py").write_text("""
+import torch
+
+def sgd(parameters, lr):
+    class Assigning(torch.optim.SGD):
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                p.data = p.data - lr * p.grad
+    return Assigning(parameters, lr)
+
+def entropy(logits, targets, weights):
+    return -(weights * targets * logits.log_softmax(1)).sum(1)
+""")
+
+    class Projecting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.outside_its_state = torch.randn(4, 3, 8, 8)
+
+        @torch.no_grad()
+        def forward(self, x):
+            return functional.conv2d(x, self.outside_its_state, stride=8).tanh()
+
+    axes = {"optimizer": ["sgd", f"{file}:sgd"], "loss": ["cross_entropy", f"{file}:entropy"]}
+    sweep = tiny_sweep(phantoms, backbone=Projecting, **axes, momentum=0, c=5, label_smoothing=0.2)
+    sweep["validation"] = {"folds": 1, "test": 0.2}
+    report = orchestrator.run(
+        sweep, study := tmp_path / "study", overrides=["training.lr=0.1"], images=True
+    )
+    first, *others = by(report, "loss")
+    for other in others:
+        assert_same_predictions(first, other)
+    sealed = probabilities(
+        report, orchestrator.export(study, tmp_path / "model"), "test"
+    ).droplevel(0)
+    found = orchestrator.predict(tmp_path / "model", phantoms).set_index("image").filter(like="p_")
+    assert_same_predictions(found.loc[sealed.index], sealed)
+
+
+def test_a_study_cannot_pass_its_code_off_as_the_users(study, tmp_path, here, monkeypatch):
+    source = SOURCE.encode() + b"# never named"
+    (study / "code").mkdir()
+    (file := study / f"code/{(digest := parts.digest_of('p.py', source))}.py").write_bytes(source)
+    monkeypatch.setenv("PARTS_RAN", str(ran := tmp_path / "ran"))
+    for facts in study.glob("backbones/*.json"):
+        facts.write_text(json.dumps(json.loads(facts.read_text()) | {"name": f"p.py:Net@{digest}"}))
+    with pytest.raises(orchestrator.OrchestratorError, match="damaged"):
+        orchestrator.resume(study, overrides=["training.trainable=all"])
+    record = json.loads((study / "sweep.json").read_text())
+    record["sweep"]["training"]["loss"] = f"{file}:entropy+p.py:entropy@{digest}"
+    (study / "sweep.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="--trust-code"):
+        orchestrator.resume(study)
+    assert not ran.exists()

@@ -128,6 +128,11 @@ def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
     positive, negative = task.sides(labels[is_used])
     return {
         "images": len(used),
+        "at_one_site": [
+            label
+            for label, has in zip(task.classes, task.sides(labels)[0].T, strict=True)
+            if dataset.info["fold_names"] and len(set(places[has & scored])) == 1
+        ],
         "without_patient": int(used.patient.isna().sum()),
         "classes": [
             {
@@ -183,6 +188,11 @@ def alarms(found: dict[str, Any]) -> list[str]:
                 f"The class {entry['label']} is given away by {listed(clues)}. "
                 "A model may score well on it without looking at the lungs."
             )
+    if lone := found.get("at_one_site"):
+        sentences.append(
+            f"Found at one site only: {listed(lone)}. The model that scores that site never "
+            "trained on any, so those scores are chance at best."
+        )
     if found["conflicting_copies"]:
         sentences.append(f"{count(found['conflicting_copies'], 'picture')} came with two labels.")
     if crossing := found["crossing_given_split"]:

@@ -94,7 +94,7 @@ def assign_classes(records: Sequence[Record], selection: Selection, ambiguous: s
     return []  # its classes are the labels that are left
 
 
-def _finding(label: str) -> bool:
+def is_finding(label: str) -> bool:
     return not NO_FINDING.fullmatch(label)
 
 
@@ -103,7 +103,7 @@ def assign_findings(records: Sequence[Record], selection: Selection, ambiguous: 
     found = vocabulary(records)
     classes = _classes_by_label(found, selection)
     if not selection:
-        classes = {label: names if _finding(label) else set() for label, names in classes.items()}
+        classes = {label: names if is_finding(label) else set() for label, names in classes.items()}
     findings = set().union(*classes.values())
     if odd := sorted(name for name in findings if DIVIDER in name or name.endswith(DOUBT)):
         raise InputError(
@@ -116,9 +116,9 @@ def assign_findings(records: Sequence[Record], selection: Selection, ambiguous: 
         return findings.difference(*(classes[label] for label in columns)) if columns else set()
 
     # Where a table spells out that a film has no finding, an empty cell says that nobody looked.
-    blank_is_normal = all(map(_finding, found))
+    blank_is_normal = all(map(is_finding, found))
     for record in records:
-        if not (record.labels or record.asked or (record.cell and blank_is_normal)):
+        if not (record.labels or (blank_is_normal if record.cell else record.asked)):
             record.excluded = "no label"
         record.labels = set().union(*(classes[label] for label in record.labels))
         doubted = unasked(record.asked).union(*(classes[label] for label in record.uncertain))

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from orchestrator.data.classes import is_finding
 from orchestrator.data.records import Record
 from orchestrator.text import listed
 
@@ -41,3 +42,22 @@ def merged_spellings(records: Sequence[Record]) -> tuple[str, ...]:
         for names in spellings.values()
         if names[1:]
     )
+
+
+def settle_uncertain(records: Sequence[Record], uncertain: str) -> None:
+    for record in records if uncertain != "ignore" else ():
+        record.labels |= record.uncertain if uncertain == "positive" else set()
+        record.uncertain = set()
+        if record.cell and record.labels == {"-1"}:
+            record.labels = {"1" if uncertain == "positive" else "0"}
+
+
+def note_vocabularies(records: Sequence[Record]) -> None:
+    """A source that lists its findings says nothing of those that only other sources use."""
+    by_source = defaultdict(list)
+    for record in (record for record in records if record.cell):
+        by_source[record.image.partition("/")[0]].append(record)
+    for some in by_source.values():
+        used = tuple(filter(is_finding, sorted({label for one in some for label in one.labels})))
+        for record in some:
+            record.asked = used

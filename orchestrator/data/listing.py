@@ -11,7 +11,12 @@ import pandas as pd
 from orchestrator.data.classes import ASSIGNERS, check_selection, vocabulary
 from orchestrator.data.dtypes import TEXT
 from orchestrator.data.folders import read_folders
-from orchestrator.data.labels import merged_spellings, split_cells
+from orchestrator.data.labels import (
+    merged_spellings,
+    note_vocabularies,
+    settle_uncertain,
+    split_cells,
+)
 from orchestrator.data.locator import Locator
 from orchestrator.data.manifest import is_pattern, read_manifest, read_rows
 from orchestrator.data.patients import PLACEHOLDER, extract, extract_all, known_patient
@@ -172,9 +177,9 @@ def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
     merged = merged_spellings(candidates)
     if every_class and candidates:
         check_selection(data.classes, vocabulary(candidates))
-    for record in candidates if data.uncertain != "ignore" else ():
-        record.labels |= record.uncertain if data.uncertain == "positive" else set()
-        record.uncertain = set()
+    settle_uncertain(candidates, data.uncertain)
+    if data.sources:
+        note_vocabularies(candidates)
     findings = ASSIGNERS[data.task](candidates, data.classes, data.ambiguous)
     kept = [record for record in records if not record.excluded]
     exclusions = pd.DataFrame(

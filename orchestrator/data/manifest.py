@@ -1,6 +1,7 @@
 """Reads a manifest's rows as images with labels, patients and splits."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.data.classes import OFFER
@@ -34,6 +35,7 @@ NO_LABELS = re.compile(
     r"|(cv|k)?fold(id)?|site|hospital|followup|(is)?(train|val|valid|test)"
 )
 PRESENT, ABSENT, UNCERTAIN = {"1", "true", "yes"}, MISSING | {"0", "false", "no"}, {"-1"}
+MARKS, STRAY_SHARE = PRESENT | ABSENT | UNCERTAIN, 0.05
 
 
 def _value(cell: str) -> str | None:
@@ -123,8 +125,10 @@ def is_pattern(patient: str) -> bool:
 
 
 def _holds_marks(table: Table, index: int) -> bool:
-    cells = {_number(cell).casefold() for cell in {row[index] for row in table.rows}}
-    return cells <= PRESENT | ABSENT | UNCERTAIN
+    """A stray cell among them is an error to report, and no reason to pass the column over."""
+    cells = Counter(row[index] for row in table.rows)
+    strays = sum(n for cell, n in cells.items() if _number(cell).casefold() not in MARKS)
+    return strays <= STRAY_SHARE * (len(table.rows) - cells[""])
 
 
 def _mark_columns(table: Table, source: Source) -> list[int]:
@@ -197,7 +201,7 @@ class _Rows:
             record.notes += self.notes
             for index in self.labels:
                 mark = _number(row[index]).casefold()
-                if mark not in PRESENT | ABSENT | UNCERTAIN:
+                if mark not in MARKS:
                     raise InputError(f"{where}: '{mark}' under {self.header[index]} is not 1 or 0.")
                 if mark not in ABSENT:
                     (record.labels if mark in PRESENT else record.uncertain).add(self.header[index])

@@ -1,15 +1,17 @@
 """Public sets that spread their labels and splits over several tables, read as one manifest."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from orchestrator.data.records import Record
-from orchestrator.data.tables import Table, read_sheet
+from orchestrator.data.tables import TABLE_EXTENSIONS, Table, read_sheet
 from orchestrator.errors import InputError
 from orchestrator.storage import Location
 from orchestrator.text import decode_text
 
 MIMIC_VERSIONS = ("2.0.0", "2.1.0")
+MIMIC_TABLE = re.compile(r"mimic-cxr-2\.\d\.0-(chexpert|negbio|metadata|split)\.csv(\.gz)?")
 
 
 class Joined(NamedTuple):
@@ -36,14 +38,14 @@ def _table(header: list[str], rows: list[list[str]], note: str, findings: Sequen
     return Table(header, rows, list(range(2, len(rows) + 2)), (note,), tuple(findings))
 
 
-def _mimic(folder: Location) -> Joined | None:
+def _mimic(folder: Location, labeller: str = "chexpert") -> Joined | None:
     """Labels belong to studies, and views and splits to images."""
 
     def file(part: str) -> Location | None:
         return _found(folder, *(f"mimic-cxr-{version}-{part}" for version in MIMIC_VERSIONS))
 
     ids = ["dicom_id", "subject_id", "study_id"]
-    if not (labels := _read(file("chexpert") or file("negbio"), *ids[1:])):
+    if not (labels := _read(labelled := file(labeller) or file("negbio"), *ids[1:])):
         return None
     splits = _read(file("split"), *ids, "split")
     if not (images := _read(file("metadata"), *ids) or splits):
@@ -58,7 +60,7 @@ def _mimic(folder: Location) -> Joined | None:
             rows.append([name, *cells, *split_of.get(name, [""]), *found])
         else:
             unlabelled.append(Record(name, excluded="its study has no labels"))
-    note = "MIMIC's tables of labels, metadata and splits are joined."
+    note = f"Labels come from {labelled}, joined to MIMIC's metadata and splits."
     return Joined(
         _table([ids[0], *own, "split", *findings], rows, note, findings), folder, unlabelled
     )
@@ -112,6 +114,10 @@ READERS: Sequence[Callable[[Location], Joined | None]] = (_mimic, _chexpert, _vi
 
 def joined_tables(path: Location) -> Joined | None:
     """For a set's own folder, or for any of MIMIC's tables, none of which is of use alone."""
-    if path.is_folder():
-        return next(filter(None, (read(path) for read in READERS)), None)
-    return _mimic(path.parent) if path.name.startswith("mimic-cxr-2") else None
+    if not path.is_folder():
+        found = MIMIC_TABLE.fullmatch(path.name)
+        labeller = "negbio" if "negbio" in path.name else "chexpert"
+        return _mimic(path.parent, labeller) if found else None
+    if any((path / f"manifest{end}").entry() for end in TABLE_EXTENSIONS):  # the user's own
+        return None
+    return next(filter(None, (read(path) for read in READERS)), None)

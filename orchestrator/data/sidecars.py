@@ -184,7 +184,10 @@ def _refuse_storage(records: list[Record], sidecars: list[Sidecar]) -> None:
         raise _stop("The data's folders do not look like classes.", tables)
 
 
-def _take_labels(images: list[Record], given: dict[str, tuple[str, Record]]) -> None:
+def _take_labels(
+    images: list[Record], given: dict[str, tuple[str, Record]], listed: set[str]
+) -> None:
+    """`listed` are the files that have a cell for labels, even an empty one."""
     classes = _classes(images)
     pairs = {
         ("|".join(sorted(given[r.file][1].labels)).casefold(), min(r.labels).casefold())
@@ -216,6 +219,8 @@ def _take_labels(images: list[Record], given: dict[str, tuple[str, Record]]) -> 
             record.labels = {x if storage else folder_of[x.casefold()] for x in row.labels}
             record.cell = storage
             record.notes += (f"Labels come from {name}.", *row.notes)
+        elif storage and record.file in listed:
+            record.labels, record.cell = set(), True
         elif storage:
             record.excluded = "no label in the data's tables"
 
@@ -241,7 +246,8 @@ def apply_tables(folder: Location, records: list[Record], source: Source) -> Non
     if source.label or source.label_pattern:
         return
     if given := _given_labels(sidecars):
-        _take_labels([record for record in records if not record.excluded], given)
+        listed = {file for one in sidecars for file, row in one.rows.items() if row.cell}
+        _take_labels([record for record in records if not record.excluded], given, listed)
     else:
         _refuse_storage(records, sidecars)
     for one in sidecars:

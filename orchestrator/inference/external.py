@@ -49,6 +49,11 @@ def _match_classes(listing: Listing, task: Task, dropped: pd.Series) -> None:
             f"{suggest(strange[0], task.classes)} Choose and map labels with --set "
             f"'data.classes={{CLASS: LABEL}}'."
         )
+    if not own.classes:
+        raise InputError(
+            f"No image of the external set has any of {listed(task.classes)}. If it calls them "
+            "otherwise, map them with --set 'data.classes={FINDING: LABEL}'."
+        )
     places = {name.casefold(): k for k, name in enumerate(own.classes)}
     sources = [places.get(name.casefold(), -1) for name in task.classes]
     listing.images["label"] = task.decode(task.adopt(own.encode(listing.images.label), sources))
@@ -119,7 +124,7 @@ def evaluate_set(
     columns = probability_columns(ledger.folds.classes)
     tables = [
         images[kept]
-        .assign(config_id=one, split=name)
+        .assign(config_id=one, split=name, fold_models=ledger.folds.count)
         .join(pd.DataFrame(scores, columns=columns))[images.excluded.isna()]
         for one, (scores, _) in scored.items()
     ]
@@ -133,6 +138,8 @@ def evaluate_set(
                 f"The study has another external set named '{name}', or this one as release 0.1.0 "
                 "read it, with other images, labels or pixels. Use --name."
             )
-        tables.append(earlier[~earlier.config_id.isin(config_ids)])
+        is_current = earlier.get("fold_models", ledger.folds.in_a_repeat) == ledger.folds.count
+        kept_rows = earlier[~earlier.config_id.isin(config_ids) & is_current]
+        tables.append(kept_rows.assign(fold_models=ledger.folds.count))
     write_table(folder / "exclusions.parquet", exclusions)
     write_table(file, pd.concat(tables, ignore_index=True))

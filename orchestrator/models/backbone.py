@@ -19,7 +19,7 @@ from orchestrator.models.winograd import use_winograd
 from orchestrator.sweep.configuration import Phase
 from orchestrator.sweep.parts import part_of
 
-Recipe = dict[str, Any] | None  # of a model from a repository
+Recipe = dict[str, Any] | None  # a repository's settings, or the seed of a user's own
 SIZE_ERRORS = (RuntimeError, AssertionError, ValueError, ZeroDivisionError)
 
 
@@ -73,7 +73,7 @@ class Backbone(nn.Module):
         # With weights, an error may as well be the download's.
         with _blaming_size(name, image_size, *(() if pretrained else SIZE_ERRORS)):
             self.net: Any = (
-                OwnNet(name, image_size)
+                OwnNet(name, image_size, (recipe or {}).get("seed", 0))
                 if is_own
                 else create_net(name, image_size, pretrained, recipe)
             )

@@ -71,9 +71,10 @@ def fetch(
         weights = own or weights
         notices = [f"{name} is at revision {recipe['revision']}."] if recipe["revision"] else []
     part = part_of(name)
+    if part:  # an edit elsewhere in its file leaves its random weights as they were
+        recipe = {"seed": seed}
     with torch.random.fork_rng(devices=[]):
-        # An edit elsewhere in a user's file leaves the random weights as they were.
-        torch.manual_seed(seed + zlib.crc32((part.name if part else name).encode()))
+        torch.manual_seed(seed + zlib.crc32(name.encode()))
         if weights is True and not part:
             return _download(name, image_size), notices
         backbone = Backbone(name, image_size, recipe=recipe)

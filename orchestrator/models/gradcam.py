@@ -34,6 +34,8 @@ def _branch_map(
     # Asking for the images' gradient makes a frozen backbone record its graph.
     with watching(backbone.stages()[:-1], lambda _, out: earlier.append(out)):
         output, features = backbone.output_and_features(images.clone().requires_grad_())
+    if not output.requires_grad:  # a user's module may run under no_grad
+        features = backbone.pooled(output.requires_grad_())
     score = branch.head(features).sum(1).gather(1, targets[:, None]).sum()
     if scaler := branch.head.standardise:
         maps = [backbone.as_map(one.detach()) for one in (*earlier, output)]

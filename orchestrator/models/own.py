@@ -7,29 +7,33 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from orchestrator.errors import InputError
+from orchestrator.models.seeding import seeded
 from orchestrator.sweep import parts
 
 
 class OwnNet(nn.Module):
     num_features = head_hidden_size = 0  # equal, as it has no classifier with hidden layers
 
-    def __init__(self, reference: str, image_size: int) -> None:
+    def __init__(self, reference: str, image_size: int, seed: int) -> None:
         super().__init__()
         part, build = parts.part_of(reference), parts.load(reference)
         assert part is not None
-        with parts.blaming(part, build):
+        # What it draws may lie outside its weights, and must be the same wherever it is built.
+        with parts.blaming(part, build), seeded(seed), torch.no_grad():
             if not isinstance(module := build(), nn.Module):
                 raise InputError(
                     f"it must return a torch.nn.Module, not a {type(module).__name__}."
                 )
-            with torch.no_grad():
-                output = module.float().cpu().eval()(torch.zeros(2, 3, image_size, image_size))
-            if not (torch.is_tensor(output) and output.ndim in (2, 4) and len(output) == 2):
-                got = list(output.shape) if torch.is_tensor(output) else type(output).__name__
-                raise InputError(
-                    f"its module must turn [2, 3, {image_size}, {image_size}] into a map "
-                    f"[2, c, h, w] or features [2, c], not {got}."
-                )
+            for shape in ([count, 3, image_size, image_size] for count in (2, 1)):
+                output = module.float().cpu().eval()(torch.zeros(shape))
+                if not (
+                    torch.is_tensor(output) and output.ndim in (2, 4) and len(output) == shape[0]
+                ):
+                    got = list(output.shape) if torch.is_tensor(output) else type(output).__name__
+                    raise InputError(
+                        f"its module must turn {shape} into a map [n, c, h, w] or features [n, c], "
+                        f"not {got}."
+                    )
         self.module, own = module, getattr(module, "pretrained_cfg", {})
         usual = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
         self.pretrained_cfg: dict[str, Any] = {k: own.get(k, v) for k, v in usual.items()}

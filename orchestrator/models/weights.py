@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError
-from orchestrator.models.repositories import local_folder, weights_in
+from orchestrator.models.repositories import local_folder, open_repository, weights_in
 from orchestrator.storage import Location
 from orchestrator.study.arrays import tensor_checksum, write_tensors
 from orchestrator.study.backbones import BackboneFacts, Backbones, file_digest
@@ -102,6 +102,13 @@ def ensure_backbones(
                 f"training: {file} has changed since this study used it. "
                 "Give the new weights a new name."
             )
+        if name.startswith(LOCAL) and local_folder(name, base).exists():
+            recipe = open_repository(name, base, None, False).recipe
+            if any(facts.recipe != recipe for facts in backbones.every_size(name, phase)):
+                raise InputError(
+                    f"training.backbone: the config.json of {name} has changed since this study "
+                    "used it. Give the new model a new folder."
+                )
         if not backbones.has(name, phase):
             notices += _store(backbones, name, phase, file, seed, base)
     for one in configurations:

@@ -98,6 +98,11 @@ class Analysis:
         """The ranked rows other than ensembles, which say nothing of what a setting does."""
         return self.ranked[~self.ranked.config_id.isin(self.source.ensembles)]
 
+    @property
+    def covered(self) -> Sequence[str]:
+        """The classes that are not too rare where the leader was scored."""
+        return self._block_of[self.leader].task.covered if self.leader else ()
+
     def _rank(self) -> pd.DataFrame:
         """Complete configurations first. Among others, those that have come furthest."""
         rows = stacked(
@@ -275,9 +280,8 @@ class Analysis:
 
     def _spread(self, best: pd.Series) -> dict[str, Any]:
         """Of the leader's score, over classes, repeats and sites."""
-        task = self._block_of[best.config_id].task
         classes = stacked(self._parts["classes"]).query("split == 'validation'")
-        found: dict[str, Any] = {"covered": list(task.covered)}
+        found: dict[str, Any] = {"covered": list(self.covered)}
         if self.metric == "auc":  # in site folds, a class may never meet another
             found["covered"] = classes.label[
                 (classes.config_id == best.config_id) & classes.auc.notna()

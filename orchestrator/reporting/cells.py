@@ -49,7 +49,11 @@ def score_table(
 ) -> Table:
     keys = _shown(analysis)
     body = [[*cells, *(score(row, key) for key in keys)] for cells, row in rows]
-    return Table(caption, [*first, *(METRICS[key].title for key in keys)], body, footnote)
+    header, task = [*first, *(METRICS[key].title for key in keys)], analysis.source.task
+    if any(0 < row.get("covered", 0) < len(task.classes) for _, row in rows):
+        header.append(f"{task.plural} in the AUC")
+        body = [[*line, Cell(str(row.covered))] for line, (_, row) in zip(body, rows, strict=True)]
+    return Table(caption, header, body, footnote)
 
 
 def named(analysis: Analysis, config_id: str) -> Cell:

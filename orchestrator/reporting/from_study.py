@@ -33,7 +33,7 @@ MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
 
 
 def _cohort(images: pd.DataFrame, task: Task, seed: int) -> Cohort:
-    notes = (c for c in images if c.startswith(COLUMN) or c.endswith("_in_study"))
+    notes = (c for c in images if c.startswith(COLUMN) or c.endswith(("_in_study", "_models")))
     kept = ["image", "patient", "label", "group", "fold", "digest", *notes]
     return Cohort(images[kept].reset_index(drop=True), task, seed)
 
@@ -207,6 +207,10 @@ def read_study(store: Store, options: Options) -> Source:
         "external": {
             block.split: {
                 "left_out": len(table),
+                "is_stale": np.any(
+                    block.cohort.images.get("fold_models", ledger.folds.in_a_repeat)
+                    != ledger.folds.count
+                ),
                 **block.cohort.images.filter(like="_in_study").sum(),
             }
             for block, table in external

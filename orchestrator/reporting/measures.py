@@ -46,8 +46,9 @@ def overall_table(
         TOO_FEW: _lacks_interval(columns, task.metrics.headline) & intervals,
     }
     undefined = np.select(list(reasons.values()), list(reasons), "")
+    covered = np.isfinite(found.point.per_class("auc")[..., 0]).sum(0)
     images = np.full(len(undefined), _whole(found.point.overall("images")))
-    return long_table(axes, images=images, **columns, undefined=undefined)
+    return long_table(axes, images=images, **columns, covered=covered, undefined=undefined)
 
 
 def deviations(task: Task, found: Estimates) -> dict[str, np.ndarray]:

@@ -61,11 +61,10 @@ class Block:
     fetchers: list[Shelved]  # each configuration's [rows, classes]
     # Each configuration's [rows, classes], where they come from other images than the block's.
     given_thresholds: list[Shelved] | None = None
-    own_task: Task | None = None
 
     @property
     def task(self) -> Task:
-        return self.own_task or self.cohort.task
+        return self.cohort.task
 
     @property
     def labels(self) -> np.ndarray:
@@ -118,12 +117,10 @@ class Block:
     def where(self, mask: np.ndarray) -> "Block":
         """Some of its rows, under the thresholds that they have here."""
         rows, thresholds = self.rows[mask], self.thresholds
-        images = np.unique(rows)
         return Block(
             *(self.ids, self.split, self.cohort, rows, self.repeats[mask], self.folds[mask]),
             [one.view for one in self.probabilities[:, mask]],
             None if thresholds is None else [one.view for one in thresholds[:, mask]],
-            self.task.on(self.cohort.labels[images], self.cohort.groups[images]),
         )
 
     def parts(self, among: set[str] | None = None) -> Iterator["Block"]:

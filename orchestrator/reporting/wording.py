@@ -103,9 +103,10 @@ def _what_it_spans(analysis: Analysis) -> Iterator[str]:
     covered, classes = summary["covered"], task.classes
     if left := [name for name in classes if name not in covered]:
         names = listed(left if len(left) < 6 else [*left[:4], f"{len(left) - 4} more"])
+        why = "Too rare to score" if set(left).isdisjoint(analysis.covered) else "Undefined"
         yield (
-            f"Means over the {task.plural} cover {len(covered)} of {len(classes)}. Too rare to "
-            f"score, and left out: {names}."
+            f"Means over the {task.plural} cover {len(covered)} of {len(classes)}. {why}, and "
+            f"left out: {names}."
         )
     elif not task.essential:
         yield f"Means cover {f'all {len(classes)} {task.plural}' if classes[1:] else classes[0]}."
@@ -210,6 +211,8 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
         if analysis.leader not in set(scored.config_id[scored.split == name]):
             yield f"The leader has not been scored on {name}. Run `evaluate` again."
     for name, facts in study["external"].items():
+        if facts["is_stale"]:
+            yield f"{name} was scored before repeats were added. Run `evaluate` again."
         if own := facts["picture_in_study"]:
             yield (
                 f"The scores on {name} include {count(own, 'image')} of the study's own, which "

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from orchestrator.search.ensembles import kind_of, needed_for_variety
@@ -36,7 +37,16 @@ class Halving:
         return sum(stop.epochs for stop in self._course(one))
 
     def rungs(self, contenders: Iterable[Configuration]) -> list[Rung]:
-        return ladder(set(map(self.length, contenders)), self.ledger.folds.count)
+        every = ladder(set(map(self.length, contenders)), self.ledger.folds.count)
+        return [rung for rung in every if rung in self._telling]
+
+    @cached_property
+    def _telling(self) -> list[Rung]:
+        """A site of one class would favour the models that say that class whatever they see."""
+        folds = self.ledger.folds
+        sides = (folds.task.sides(folds.labels[folds.rows(fold)]) for fold in range(folds.count))
+        contrasts = [bool(both.any(1).all(0).any()) for both in sides]
+        return [rung for rung in RUNGS if any(contrasts[: rung.folds])]
 
     def stop(self, one: Configuration, rung: Rung) -> Stop | None:
         """Where the rung sees it, unless that is at its end."""
@@ -50,7 +60,7 @@ class Halving:
     def pauses(self, contenders: Sequence[Configuration]) -> dict[str, int]:
         """By configuration, the epoch at which its fit of the first fold must next be scored."""
         wanted = defaultdict(list)
-        for rung in RUNGS:
+        for rung in self._telling:
             for stop in filter(None, (self.stop(one, rung) for one in contenders)):
                 if self.is_before(stop) and stop != self._course(stop.phase)[-1]:
                     wanted[stop.phase.id].append(stop.epochs)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from orchestrator.errors import DamagedFileError
 from orchestrator.storage import Location
 from orchestrator.study.store import Store
 from orchestrator.sweep.configuration import Phase
@@ -36,7 +37,7 @@ class BackboneFacts:
     stages: list[dict[str, int]]  # before the last: channels, values and layers_after
     last_stage_layers: int
     checked: bool = False  # that a weights file filled it, which release 0.1.0 did not
-    recipe: dict[str, Any] | None = None  # from a repository's config.json, with its revision
+    recipe: dict[str, Any] | None = None  # a repository's settings, or a part's seed
 
     @property
     def version(self) -> str:
@@ -66,10 +67,16 @@ class Backbones:
     def facts_file(self, name: str, phase: Phase) -> Location:
         return self.folder / f"{short_hash([name, phase.pretrained])}-{phase.image_size}.json"
 
+    def _read(self, file: Location, name: str) -> BackboneFacts:
+        """The name in it decides which code is run, so it must be the one that was trusted."""
+        if (facts := BackboneFacts(**file.read_json())).name != name:
+            raise DamagedFileError(file)
+        return facts
+
     def get(self, name: str, phase: Phase) -> BackboneFacts:
         key = name, phase.pretrained, phase.image_size
         if key not in self._facts:
-            self._facts[key] = BackboneFacts(**self.facts_file(name, phase).read_json())
+            self._facts[key] = self._read(self.facts_file(name, phase), name)
         return self._facts[key]
 
     def of(self, phase: Phase) -> list[BackboneFacts]:
@@ -82,7 +89,7 @@ class Backbones:
     def every_size(self, name: str, phase: Phase) -> list[BackboneFacts]:
         key = short_hash([name, phase.pretrained])
         files = (file for file in self.folder.files() if file.startswith(f"{key}-"))
-        return [BackboneFacts(**(self.folder / file).read_json()) for file in files]
+        return [self._read(self.folder / file, name) for file in files]
 
     def put(self, phase: Phase, facts: BackboneFacts) -> None:
         self.facts_file(facts.name, phase).write_json(asdict(facts))

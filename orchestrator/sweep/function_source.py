@@ -12,6 +12,7 @@ import symtable
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,18 @@ def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:
         yield from _globals_in(child)
 
 
+def _literal(value: Any) -> str | None:
+    value = (
+        value.item()
+        if type(value).__module__ == "numpy" and getattr(value, "shape", 1) == ()
+        else value
+    )
+    with suppress(ValueError, SyntaxError):
+        if ast.literal_eval(text := repr(value)) == value:
+            return f"{{*{sorted(value, key=repr)}}}" if isinstance(value, set) else text
+    return None
+
+
 class _File:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
@@ -73,20 +86,32 @@ class _File:
     def _expression(self, value: Any, name: str) -> str:
         if isinstance(value, functools.partial):
             self.bind("functools", functools)
-            self.bind(inner := f"_{name}", value.func)
-            given = [self._expression(one, name) for one in value.args]
+            given = [self._expression(one, name) for one in (value.func, *value.args)]
             given += [f"{key}={self._expression(one, name)}" for key, one in value.keywords.items()]
-            return f"functools.partial({', '.join([inner, *given])})"
-        try:
-            if ast.literal_eval(text := repr(value)) == value:
-                return f"{{*{sorted(value, key=repr)}}}" if isinstance(value, set) else text
-        except (ValueError, SyntaxError):
-            pass
-        kind = type(value).__name__
-        raise InputError(f"training: the function uses '{name}', a {kind} made elsewhere. {MEND}")
+            return f"functools.partial({', '.join(given)})"
+        if is_installed(value) or inspect.isfunction(value) or inspect.isclass(value):
+            self.bind(inner := f"_{len(self.values)}", value)
+            return inner
+        if (text := _literal(value)) is None:
+            kind = type(value).__name__
+            raise InputError(f"training: '{name}' is a {kind}, which has no source. {MEND}")
+        return text
 
-    def _define(self, name: str, value: Any) -> str:
+    def _with_defaults(self, node: Any, function: Any) -> None:
+        """As they were when it was defined, which in a loop is not what their names hold now."""
+
+        def parsed(value: Any) -> ast.expr:
+            return ast.parse(self._expression(value, function.__name__), mode="eval").body
+
+        given = function.__kwdefaults__ or {}
+        node.args.defaults = list(map(parsed, function.__defaults__ or ()))
+        keywords = (argument.arg for argument in node.args.kwonlyargs)
+        node.args.kw_defaults = [parsed(given[key]) if key in given else None for key in keywords]
+
+    def _source(self, name: str, value: Any) -> str:
         node, function = _definition(value), _function_of(value)
+        if not inspect.isclass(value):
+            self._with_defaults(node, function)
         text = ast.unparse(node)
         cells = (cell.cell_contents for cell in function.__closure__ or ())
         scope = function.__globals__ | dict(zip(function.__code__.co_freevars, cells, strict=True))
@@ -94,9 +119,19 @@ class _File:
         for used in sorted(set(_globals_in(symtable.symtable(text, name, "exec"))) - {own}):
             if used in scope:
                 self.bind(used, scope[used])
-            elif not hasattr(builtins, used) and used != "__class__":
+            elif not (hasattr(builtins, used) or used == "__class__" or used in self.values):
                 raise InputError(f"training: {name} uses '{used}', which is not defined. {MEND}")
         return text if own == name else f"{text}\n{name} = {own}" if own else f"{name} = {text}"
+
+    def _define(self, name: str, value: Any) -> str:
+        if not inspect.isclass(value):
+            return self._source(name, value)
+        is_plain = value.__bases__ == (object,) and not _function_of(value)
+        lines = [f"class {name}: pass" if is_plain else self._source(name, value)]
+        for key, item in vars(value).items():  # which may have been set since
+            if not key.startswith("__") and (is_plain or _literal(item)):
+                lines.append(f"{name}.{key} = {self._expression(item, key)}")
+        return "\n".join(lines)
 
     def bind(self, name: str, value: Any) -> None:
         if name in self.values:

@@ -56,7 +56,11 @@ def overridden(
 def check_sweep(sweep: Sweep) -> Sweep:
     """What must hold before a sweep can run."""
     refuse_secrets(json.dumps(sweep.written))
-    _ = sweep.known_configurations
+    if len({one.last.fraction for one in sweep.known_configurations}) > 1 and sweep.search.rules:
+        raise InputError(
+            f"training.fraction: search.{sweep.search.rules[0]} would drop the small fractions, "
+            "which a learning curve needs. Set it to false, or give one fraction."
+        )
     if not all(source.path for source in sweep.data.sources or [sweep.data]):
         raise InputError("data.path: no data is named. Set it in the sweep, or pass --data PATH.")
     return sweep

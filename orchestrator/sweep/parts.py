@@ -22,6 +22,7 @@ from orchestrator.errors import InputError, first_line, suggest
 from orchestrator.sweep.function_source import is_installed, source_of
 
 KEYS = ("backbone", "loss", "optimizer", "augmentation", "part")
+WRITTEN_OUT = "function.py"  # the file of a function that was passed as itself
 MOST_BYTES = 10**6
 _REFERENCE = re.compile(
     r"(?!hf-hub:|local-dir:)(?P<where>.+\.py|[\w.]+):(?P<name>[\w.]+)(?:@(?P<digest>[0-9a-f]{20}))?"
@@ -65,12 +66,17 @@ def part_of(value: object) -> Part | None:
     return Part(*found.groups())
 
 
+def _names(key: object, value: str) -> list[str]:
+    """A fusion has two."""
+    return [name.strip() for name in (value.split("+") if key == "backbone" else [value])]
+
+
 def _values(settings: Any, key: object = None) -> Iterator[Any]:
     if isinstance(settings, dict | list):
         pairs = settings.items() if isinstance(settings, dict) else ((key, v) for v in settings)
         yield from (value for name, item in pairs for value in _values(item, name))
     elif key in KEYS and isinstance(settings, str):
-        yield from map(str.strip, settings.split("+") if key == "backbone" else [settings])
+        yield from _names(key, settings)
 
 
 def parts_in(settings: Any) -> set[Part]:
@@ -121,11 +127,11 @@ def pin_function(function: Any) -> str:
     if is_installed(function):
         return _pin_imported(function.__module__, function.__qualname__).reference
     name, source = source_of(function)
-    return Part("function.py", name, name_source("function.py", source.encode())).reference
+    return Part(WRITTEN_OUT, name, name_source(WRITTEN_OUT, source.encode())).reference
 
 
 def _pin(value: str, base: str) -> str:
-    if not (found := _REFERENCE.fullmatch(value.strip())) or found["digest"]:
+    if not (found := _REFERENCE.fullmatch(value)) or found["digest"]:
         return value
     where, name = found["where"], found["name"]
     if not where.endswith(".py"):
@@ -143,7 +149,7 @@ def pinned(settings: Any, base: str, key: object = None) -> Any:
         return [pinned(item, base, key) for item in settings]
     if key not in KEYS or not isinstance(settings, str):
         return settings
-    return "+".join(_pin(one, base) for one in settings.split("+"))
+    return "+".join(_pin(one, base) for one in _names(key, settings))
 
 
 def _file_name(part: Part) -> str:
@@ -166,6 +172,8 @@ def blaming(part: Part, function: Any = None) -> Iterator[None]:
         ]
         lines += [error.lineno] if isinstance(error, SyntaxError) else []
         place = f"{part.where}, line {lines[-1]}" if lines else part.where
+        if lines and part.where == WRITTEN_OUT:  # whose lines the user has never seen numbered
+            place = f"`{linecache.getline(_file_name(part), lines[-1]).strip()}`"
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise InputError(f"{place}, in {part.name}: {kind}{first_line(error)}") from None
 
@@ -174,15 +182,16 @@ def blaming(part: Part, function: Any = None) -> Iterator[None]:
 def _module(where: str, digest: str) -> types.ModuleType:
     part = Part(where, "", digest)
     source = _admitted.get(digest) or finders[-1](part)
+    package = ""
     if not where.endswith(".py"):
         # Running a second copy of an installed module can break it.
         with suppress(ImportError):
-            module = importlib.import_module(where)
+            package = (module := importlib.import_module(where)).__package__ or ""
             if is_installed(module) and read_source(Path(module.__file__ or "")) == source:
                 return module
     module = types.ModuleType(f"orchestrator_part_{digest}")
     module.__file__ = file = _file_name(part)
-    module.__package__ = "" if where.endswith(".py") else where.rpartition(".")[0]
+    module.__package__ = package
     sys.modules[module.__name__] = module
     linecache.cache[file] = (
         len(source),

@@ -1,12 +1,12 @@
 """Augments a whole batch: a user's own function, one resampling, and then the tones."""
 
-import random
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from orchestrator.models.seeding import seed_all, seeded
 from orchestrator.sweep import parts
 from orchestrator.sweep.configuration import Augmentation
 from orchestrator.training.draws import augmentation_draws, image_seed
@@ -51,14 +51,11 @@ def own_augmentation(
     images: torch.Tensor, part: str, seed: int, epoch: int, rows: np.ndarray
 ) -> list[torch.Tensor]:
     """An image at a time, with every usual source of chance seeded by that image and epoch."""
-    function, changed, outer = parts.load(part), [], (random.getstate(), np.random.get_state())
-    with torch.random.fork_rng([]):
+    function, changed = parts.load(part), []
+    with seeded(0):
         for image, row in zip(images.cpu().split(1), rows.tolist(), strict=True):
-            for seeded in (torch.default_generator.manual_seed, random.seed, np.random.seed):
-                seeded(own := image_seed(seed, epoch, row))
+            seed_all(own := image_seed(seed, epoch, row))
             changed.append(function(image.clone(), torch.Generator().manual_seed(own + 1)))
-    random.setstate(outer[0])
-    np.random.set_state(outer[1])
     return changed
 
 

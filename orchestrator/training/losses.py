@@ -70,6 +70,8 @@ class StackLoss:
         # [images, members, classes], and 0 where a label is ignored
         weights = (positive * self._weights[0]).addcmul(negative, self._weights[1])
         if self._own:
+            if not self.kind.sigmoid:  # smoothing makes every class a little positive
+                weights = torch.where(targets > 0, self._weights[0], weights)
             return self._own(logits, targets.expand_as(logits), weights).sum(0)
         if self.name == "focal":
             from torchvision.ops import sigmoid_focal_loss

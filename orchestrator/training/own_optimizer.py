@@ -51,6 +51,9 @@ class OwnGroup:
                 view.grad = None if whole.grad is None else whole.grad[0]
         if not overflowed:
             self.optimizer.step()
+        for whole, view in self.views.items():
+            if view.data_ptr() != whole.data_ptr():  # it has assigned to `data`
+                view.data = whole.detach()[0].copy_(view.detach())
 
     @property
     def state(self) -> dict[str, torch.Tensor]:

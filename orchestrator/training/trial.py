@@ -33,7 +33,13 @@ def _try_loss(phase: Phase, task: Task, channels: int) -> None:
 
 def _try_optimizer(phase: Phase, task: Task, channels: int) -> None:
     weights = [torch.nn.Parameter(torch.ones(shape)) for shape in ((3, 4), (3,))]
-    group = OwnGroup({1.0: weights}, phase, set())
+    group = OwnGroup(
+        {1.0: weights[:1], phase.layer_decay: weights[1:]}
+        if phase.layer_decay < 1
+        else {1.0: weights},
+        phase,
+        set(),
+    )
     torch.stack([weight.square().sum() for weight in weights]).sum().backward()
     group.step(None)
     group.load(0, "", *group.state.values())
@@ -49,7 +55,7 @@ def _try_augmentation(phase: Phase, task: Task, channels: int) -> None:
 def try_parts(configurations: Iterable[Configuration], task: Task, channels: int) -> None:
     """Backbones are tried as they are built."""
     trials = {
-        (trial, value, phase.image_size, bool(phase.weight_decay)): phase
+        (trial, value, phase.image_size, bool(phase.weight_decay), phase.layer_decay < 1): phase
         for one in configurations
         for phase in one.phases
         for trial, value in (

@@ -153,3 +153,39 @@ def test_folds_balance_every_finding_and_keep_patients_whole(seed):
     assert pd.Series(parts).groupby(groups).nunique().max() == 1
     counts = pd.DataFrame(marks).assign(images=1).groupby(parts).sum()
     assert ((counts.max() - counts.min()) <= np.maximum(5, 0.15 * counts.mean())).all()
+
+
+def test_a_source_that_lists_findings_says_nothing_of_anothers(listed, tmp_path):
+    tables = {"one.csv": "image,labels\na,Mass\nb,No Finding", "two.csv": "image,Mass,Tube\nc,0,1"}
+    listed("a.png b.png c.png", tables, path="one.csv")
+    data = Data(sources=[{"path": name} for name in tables], task="multilabel")
+    assert list_images(data, str(tmp_path)).images.label.tolist() == ["Mass|Tube?", "Tube?", "Tube"]
+
+
+def test_the_users_own_table_comes_before_a_sets(listed):
+    tables = {
+        "Data_Entry_2017.csv": "Image Index,Finding Labels\na.png,Mass",
+        "test_list.txt": "a.png",
+        "mimic-cxr-2.0.0-chexpert.csv": "subject_id,study_id,Edema\n1,5,1",
+        "mimic-cxr-2.0.0-negbio.csv": "subject_id,study_id,Edema\n1,5,-1",
+        "mimic-cxr-2.0.0-metadata.csv": "dicom_id,subject_id,study_id\na,1,5",
+        "mimic-cxr-2.0.0-mine.csv": "image,label\na,Tube",
+        "manifest.csv": "image,label\na,Mine",
+    }
+    assert labels(listed("a.png", tables)) == ["Mine"]
+    assert labels(listed(path="mimic-cxr-2.0.0-mine.csv")) == ["Tube"]
+    assert labels(listed(path="mimic-cxr-2.0.0-negbio.csv")) == ["Edema?"]
+
+
+def test_tables_beside_the_folders_may_leave_a_healthy_films_cell_empty(listed):
+    tables = {"train.csv": "image,labels\na,Mass\nb,", "test.csv": "image,labels\nc,"}
+    assert labels(listed("train/a.png train/b.png test/c.png", tables)) == ["", "Mass", ""]
+
+
+def test_a_stray_mark_is_named_and_uncertain_applies_to_a_lone_column(listed):
+    rows = "image,Edema,Mass\n" + "a,-1,0\n" * 30
+    with pytest.raises(InputError, match="row 32: 'u' under Mass"):
+        listed("a.png", {"t.csv": rows + "a,-1,u"})
+    assert labels(listed(task="multiclass", columns={"label": "Edema"}, uncertain="positive")) == [
+        "1"
+    ]

@@ -35,6 +35,7 @@ def test_site_folds_expose_a_shortcut_that_random_folds_miss(findings, tmp_path,
     assert (np.array(list(SITES))[rows.fold] == site).all()
     west = rows[site == "west"]
     expected = sk.roc_auc_score(west.filter(like="y_").astype(int), west.filter(like="p_"))
+    assert table.auc.tolist() == pytest.approx(by_site.folds.auc.tolist())
     assert table.auc["west"] == pytest.approx(expected)
     assert table.auc_low["west"] < expected < table.auc_high["west"]
     assert by_site.summary["sites"]["sd"] == pytest.approx(table.auc.std())
@@ -53,6 +54,12 @@ def test_a_site_may_lack_a_class_and_a_class_may_have_one_site(findings, tmp_pat
     north = report.table("sites").set_index("site").loc["north"]
     assert np.isnan(north.auc) and "only one class" in north.undefined and north.log_loss > 0
     assert report.summary["score"] == pytest.approx(orchestrator.status(tmp_path / "study").score)
+    assert "Found at one site only: bands." in " ".join(report.summary["cautions"])
+    assert report.table("sites").covered.tolist() == [0, 2, 3]
+    here.clear()
+    halving = {"data.task": "multiclass", "search.halving": True, "training.trainable": 1}
+    orchestrator.run(sweep, tmp_path / "halved", overrides=halving | {"training.c": [1, 2, 50]})
+    assert [stack.fold for stack in here].count(1) == 3  # north alone judged none
 
 
 def test_the_users_own_folds_are_kept_and_cannot_change(findings, tmp_path, here):

@@ -162,4 +162,6 @@ def test_fractions_are_nested_patients_and_give_a_paired_curve(phantoms, tmp_pat
     )
     assert curve.difference.tolist() == pytest.approx((auc - auc[1]).tolist())
     assert (curve.difference_low < curve.difference_high).tolist() == [True, True, False]
+    with pytest.raises(orchestrator.InputError, match="learning curve"):
+        orchestrator.resume(tmp_path, overrides=["search.race=true"])
     assert "More training data" in (tmp_path / "report/index.html").read_text()
