@@ -16,13 +16,16 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 def _add_up(cells: np.ndarray, images: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
-    """[size, weightings]. Each of `images` adds its weights to the cell beside it."""
+    """[size, weightings]. Each of `images` adds its weights to the cells in its row of `cells`."""
+    each = cells.shape[1]
     if weights.shape[1] == 1:  # so that `status` need not import SciPy
-        return np.bincount(cells, weights[images, 0], size)[:, None].astype(float)
-    from scipy.sparse import coo_array
+        sums = np.bincount(cells.ravel(), weights[images, 0].repeat(each), size)
+        return sums[:, None].astype(float)
+    from scipy.sparse import csc_array
 
-    ones = np.ones(len(cells), weights.dtype)
-    return coo_array((ones, (cells, images)), (size, len(weights))).tocsr() @ weights
+    starts = np.bincount(images + 1, None, len(weights) + 1).cumsum() * each
+    entries = np.ones(cells.size, weights.dtype), cells.ravel(), starts
+    return csc_array(entries, (size, len(weights))) @ weights
 
 
 class Contrast:
@@ -58,8 +61,8 @@ class Ranking:
     def _reaching(self, images: np.ndarray, places: np.ndarray) -> np.ndarray:
         """The weight that has come by each threshold."""
         (models, steps), weights = self._thresholds.shape, self._contrast.weights
-        cells = (places * models + np.arange(models)[:, None]).T.ravel()
-        running = _add_up(cells, images.repeat(models), weights, (steps + 1) * models)
+        cells = (places * models + np.arange(models)[:, None]).T
+        running = _add_up(cells, images, weights, (steps + 1) * models)
         running = running.reshape(steps + 1, models * weights.shape[1])[:-1]
         if running.shape[1] < 512:
             np.cumsum(running, axis=0, out=running)
