@@ -5,13 +5,9 @@ import orchestrator.run  # noqa: F401
 from orchestrator.api import (
     check,
     demo,
-    evaluate,
-    explain,
-    export,
     init,
     logs,
     open_study,
-    predict,
     report,
     resume,
     run,
@@ -21,6 +17,7 @@ from orchestrator.api import (
 )
 from orchestrator.errors import FitsFailedError, InputError, OrchestratorError
 from orchestrator.progress import Observer, Progress
+from orchestrator.winner import evaluate, explain, export, load_model, predict
 
 __all__ = [
     "FitsFailedError",
@@ -34,6 +31,7 @@ __all__ = [
     "explain",
     "export",
     "init",
+    "load_model",
     "logs",
     "open_study",
     "predict",

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     Data: TypeAlias = PathLike | pd.DataFrame | None
 
 
-def _many(value: Any) -> list[Any]:
+def many(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | os.PathLike) else list(value)
 
 
@@ -43,6 +43,11 @@ def _list(sweep: Sweep) -> Listing:
 
     listing = list_images(sweep.data, sweep.base)
     check_listing(listing, sweep.data, sweep.validation)
+    if sweep.needs_masks and not listing.masks:
+        raise InputError(
+            "training.region needs lung masks. Name their column in data.masks, or put them in a "
+            "masks/ folder beside each images/ folder."
+        )
     for name in sweep.report.subgroups:
         subgroup_column(listing.images, name)
     return listing
@@ -55,7 +60,7 @@ def _sees_data(sweep: Sweep) -> bool:
     return all(Location.of(source.path or "", sweep.base).exists() for source in sources)
 
 
-def _options(sweep: Sweep, *, images: bool = False) -> Options:
+def report_options(sweep: Sweep, *, images: bool = False) -> Options:
     from orchestrator.reporting.model import Options
 
     wanted = sweep.report
@@ -66,7 +71,7 @@ def _own_report(store: Store, *, images: bool = False) -> Report:
     from orchestrator.reporting.build import build_report, is_current
     from orchestrator.reporting.reader import Report
 
-    if not is_current(store, options := _options(store.read_sweep(), images=images)):
+    if not is_current(store, options := report_options(store.read_sweep(), images=images)):
         build_report([store.root], store.report, options)
     return Report(store.report)
 
@@ -267,7 +272,9 @@ def open_study(study: PathLike) -> Report:
     from orchestrator.study.store import Store
 
     store = Store.open(study)
-    return _own_report(store, images=is_current(store, _options(store.read_sweep(), images=True)))
+    return _own_report(
+        store, images=is_current(store, report_options(store.read_sweep(), images=True))
+    )
 
 
 def report(
@@ -291,18 +298,18 @@ def report(
         raise InputError(f"--metric: '{metric}' is not known. {suggest(metric, METRICS)}")
     if specificity is not None and not 0 < specificity < 1:
         raise InputError("--specificity must lie between 0 and 1, as 0.95 does.")
-    places = [Location.of(source) for source in _many(sources)]
+    places = [Location.of(source) for source in many(sources)]
     stores = [Store.open(place.uri) for place in places if place.is_folder()]
     if images and not any(store.gallery.exists() for store in stores):
         raise InputError(
             "No images are stored. Store them with `orchestrator resume STUDY --images`."
         )
-    own = _options(stores[0].read_sweep()) if stores else Options()
+    own = report_options(stores[0].read_sweep()) if stores else Options()
     options = Options(
         metric or own.metric,
         float(specificity or own.specificity),
-        _many(subgroups) or own.subgroups,
-        _many(configs),
+        many(subgroups) or own.subgroups,
+        many(configs),
         images,
     )
     folder = (
@@ -312,103 +319,3 @@ def report(
     )
     build_report(places, folder, options)
     return Report(folder)
-
-
-def evaluate(
-    study: PathLike,
-    data: PathLike | pd.DataFrame,
-    *,
-    name: str | None = None,
-    configs: Sequence[str] = (),
-    overrides: Overrides = (),
-    other_patients: bool = False,
-    trust_code: bool = False,
-    observer: Observer | None = None,
-) -> Report:
-    """Scores an external set with the leader, each backbone's best and `configs`."""
-    from orchestrator.data import dataframes
-    from orchestrator.inference import external
-    from orchestrator.run.retraining import with_weights
-    from orchestrator.study.store import Store
-
-    store, observer = Store.open(study), observer or usual_observer()
-    with dataframes.as_file(None, data) as (_, data, table):
-        name, root = (name or "external", ".") if table else (name, None)
-        wanted = external.prepare(store, data, name, overrides, root)
-    ledger, chosen = with_weights(
-        store, _many(configs), observer, finalists=True, trust_code=trust_code
-    )
-    external.evaluate_set(ledger, chosen, wanted, observer, other_patients=other_patients)
-    return open_study(study)
-
-
-def export(
-    study: PathLike,
-    out: PathLike,
-    *,
-    config: str | None = None,
-    trust_code: bool = False,
-    observer: Observer | None = None,
-) -> str:
-    """Writes the leader, or `config`, as a model folder. Returns the configuration's id."""
-    from orchestrator.inference.export import check_destination, export_model
-    from orchestrator.run.retraining import with_weights
-    from orchestrator.storage import Location
-    from orchestrator.study.store import Store
-
-    store = Store.open(study)
-    check_destination(folder := Location.of(out))
-    ledger, (chosen,) = with_weights(
-        store, [config] if config else [], observer or usual_observer(), trust_code=trust_code
-    )
-    export_model(ledger, chosen, folder)
-    return chosen
-
-
-def predict(
-    model: PathLike,
-    images: PathLike | Sequence[PathLike],
-    out: PathLike | None = None,
-    *,
-    fast: bool = False,
-    trust_code: bool = False,
-    observer: Observer | None = None,
-) -> pd.DataFrame:
-    """The fold ensemble's probabilities, also written to `out` (.csv or .parquet) if given.
-
-    `fast` computes in 16 bits where the processor has them, so that machines no longer agree.
-    """
-    from orchestrator.inference import prediction
-    from orchestrator.inference.model import Model
-    from orchestrator.storage import Location
-
-    if file := None if out is None else Location.of(out):
-        prediction.check_table_name(file)
-    opened = Model.from_folder(Location.of(model), trust_code=trust_code)
-    observer = observer or usual_observer()
-    opened.fast, opened.observer = fast, observer
-    table = prediction.predict_files(opened, prediction.gather(_many(images), observer), observer)
-    if file:
-        prediction.write_predictions(table, file)
-    return table
-
-
-def explain(
-    model: PathLike,
-    images: PathLike | Sequence[PathLike],
-    out: PathLike,
-    *,
-    label: str | None = None,
-    trust_code: bool = False,
-    observer: Observer | None = None,
-) -> pd.DataFrame:
-    """Writes Grad-CAM overlays and feature maps. Returns their names beside the probabilities."""
-    from orchestrator.inference.explanation import explain_files
-    from orchestrator.inference.model import Model
-    from orchestrator.inference.prediction import gather
-    from orchestrator.storage import Location
-
-    opened = Model.from_folder(Location.of(model), trust_code=trust_code)
-    observer = observer or usual_observer()
-    opened.observer = observer
-    return explain_files(opened, gather(_many(images), observer), Location.of(out), label)

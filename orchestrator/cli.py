@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
-from orchestrator import api, terminal
+from orchestrator import api, terminal, winner
 from orchestrator.errors import InputError, OrchestratorError, is_full_disk
 from orchestrator.terminal import Display, say
 from orchestrator.text import count
@@ -37,6 +37,9 @@ Settings = Annotated[
 ]
 WithImages = Annotated[
     bool, Option("--images", help="Show sample augmentations and Grad-CAM on the page.")
+]
+Masks = Annotated[
+    str | None, Option(metavar="DIR", help="Lung masks, for a model trained on a region.")
 ]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Run Python code that came with the study or model.")
@@ -239,7 +242,7 @@ def evaluate(
 ) -> None:
     """Score an external set and add it to the report."""
     with Display() as display:
-        made = api.evaluate(
+        made = winner.evaluate(
             study,
             data,
             name=name,
@@ -257,11 +260,28 @@ def export(
     study: Study,
     out: Annotated[str, Option(metavar="MODEL", help="A new folder.")],
     config: Annotated[str | None, Option(metavar="ID", help="By default the leader.")] = None,
+    sensitivity: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=0.95", help="Store a threshold with this sensitivity. Repeatable."),
+    ] = None,
+    calibrate: Annotated[bool, Option(help="Fit a temperature to held-out predictions.")] = True,
+    refit: Annotated[bool, Option("--refit", help="Train on all the training images.")] = False,
+    onnx: Annotated[bool, Option("--onnx", help="Write model.onnx too.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Write one configuration's fold models and model card."""
     with Display() as display:
-        chosen = api.export(study, out, config=config, trust_code=trust_code, observer=display)
+        chosen = winner.export(
+            study,
+            out,
+            config=config,
+            sensitivity=sensitivity or (),
+            calibrate=calibrate,
+            refit=refit,
+            onnx=onnx,
+            trust_code=trust_code,
+            observer=display,
+        )
     say(f"Exported {chosen}{'' if config else ', the leader,'} to {out}")
 
 
@@ -270,13 +290,16 @@ def predict(
     model: Model,
     images: Images,
     out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    masks: Masks = None,
     fast: Annotated[
         bool, Option("--fast", help="Use 16 bits where possible. Machines then differ.")
     ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Give each image's class probabilities."""
-    table = api.predict(model, images, out, fast=fast, trust_code=trust_code, observer=Display())
+    table = winner.predict(
+        model, images, out, masks=masks, fast=fast, trust_code=trust_code, observer=Display()
+    )
     say(f"Wrote {count(len(table), 'prediction')} to {out}")
 
 
@@ -285,13 +308,16 @@ def explain(
     model: Model,
     images: Images,
     out: Annotated[str, Option(metavar="DIR", help="The folder for the pictures.")],
+    masks: Masks = None,
     label: Annotated[
         str | None, Option("--class", help="By default the predicted class, or every finding.")
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Draw Grad-CAM overlays and feature maps."""
-    table = api.explain(model, images, out, label=label, trust_code=trust_code, observer=Display())
+    table = winner.explain(
+        model, images, out, label=label, masks=masks, trust_code=trust_code, observer=Display()
+    )
     say(f"Explained {count(len(table), 'image')} in {out}")
 
 

@@ -32,6 +32,7 @@ def tiny_sweep(data, **training):
         "data": {"path": str(data)},
         "validation": {"folds": 3},
         "training": settings | training,
+        "report": {"occlusion": False},
     }
 
 

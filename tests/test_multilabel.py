@@ -165,7 +165,7 @@ def test_training_equals_a_plain_loop_with_a_masked_loss(
 
 def test_export_predict_explain_and_evaluate(findings_study, findings, report, tmp_path, here):
     study = shutil.copytree(findings_study, tmp_path / "study")
-    leader = orchestrator.export(study, tmp_path / "model")
+    leader = orchestrator.export(study, tmp_path / "model", calibrate=False)
     table = orchestrator.predict(tmp_path / "model", findings.parent).set_index("image")
     sealed = probabilities(report, leader, "test").droplevel(0)
     assert_same_predictions(table.filter(like="p_").loc[sealed.index], sealed)
@@ -199,7 +199,7 @@ def test_grad_cam_finds_each_planted_finding(findings, tmp_path, here):
     sweep = findings_sweep(findings, **settings, schedule="cosine")
     sweep["data"]["classes"] = list(FINDINGS)
     report = orchestrator.run(sweep | {"validation": {"folds": 1}}, tmp_path / "study")
-    orchestrator.export(tmp_path / "study", tmp_path / "model")
+    orchestrator.export(tmp_path / "study", tmp_path / "model", calibrate=False)
     model = Model.from_folder(Location.of(tmp_path / "model"))
     assert report.summary["score"] > 0.95
 

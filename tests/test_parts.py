@@ -172,7 +172,7 @@ def test_stored_code_runs_only_when_it_is_trusted(phantoms, tmp_path, own):
     done = command("run", write_sweep(tmp_path, sweep), "--out", study := tmp_path / "study")
     assert done.returncode == 0, done.stderr
     (tmp_path / "parts.py").unlink()
-    orchestrator.export(study, model := tmp_path / "model")
+    orchestrator.export(study, model := tmp_path / "model", calibrate=False)
     mine = orchestrator.predict(model, phantoms)
     stranger = {
         "XDG_STATE_HOME": str(tmp_path / "state"),
@@ -276,7 +276,7 @@ def test_a_backbone_from_a_repository(phantoms, tmp_path, here, monkeypatch, kin
         with pytest.raises(InputError, match="has changed"):
             orchestrator.resume(study)
     shutil.rmtree(folder)
-    orchestrator.export(study, tmp_path / "model")
+    orchestrator.export(study, tmp_path / "model", calibrate=False)
     assert str(tmp_path) not in (tmp_path / "model/model.json").read_text()
     sealed = probabilities(report, split="test").droplevel(0)
     found = orchestrator.predict(tmp_path / "model", phantoms).set_index("image").filter(like="p_")
@@ -377,7 +377,7 @@ def entropy(logits, targets, weights):
     for other in others:
         assert_same_predictions(first, other)
     sealed = probabilities(
-        report, orchestrator.export(study, tmp_path / "model"), "test"
+        report, orchestrator.export(study, tmp_path / "model", calibrate=False), "test"
     ).droplevel(0)
     found = orchestrator.predict(tmp_path / "model", phantoms).set_index("image").filter(like="p_")
     assert_same_predictions(found.loc[sealed.index], sealed)

@@ -1,7 +1,7 @@
 """Looks for what undoes X-ray studies: unknown patients, copies, and classes that show anyway."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from orchestrator.data.tables import plain
 from orchestrator.stats.tasks import Task
 from orchestrator.text import count, listed
 
-ORIGIN_COLUMNS = {"source", "view", "viewposition", "projection", "appa", "site", "hospital"}
+SOURCE_COLUMNS = {"source", "site", "hospital"}
+ORIGIN_COLUMNS = SOURCE_COLUMNS | {"view", "viewposition", "projection", "appa"}
+FEW_OTHERS, OWN_SOURCE_AUC = 0.05, 0.99
 GIVES_AWAY_AUC = 0.9
 MOST_TRAINING_IMAGES = 5_000
 BORDER = 2  # of a thumbnail's 16 pixels
@@ -117,6 +119,19 @@ def audit_again(dataset: Dataset, sketches: np.ndarray | None) -> Dataset:
     )
 
 
+def _from_one_source(
+    images: pd.DataFrame, classes: Sequence[str], positive: np.ndarray, negative: np.ndarray
+) -> list[str]:
+    """The classes whose images all come from one source, which gives few images without them."""
+    found = []
+    for column in (name for name in images if plain(name.removeprefix(COLUMN)) in SOURCE_COLUMNS):
+        sources = images[column].fillna("").to_numpy()
+        for label, has, lacks in zip(classes, positive.T, negative.T, strict=True):
+            if len(own := set(sources[has])) == 1 and lacks.any():
+                found += [label] * bool(np.mean(sources[lacks] == own.pop()) < FEW_OTHERS)
+    return list(dict.fromkeys(found))
+
+
 def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
     """Counts and scores only, so that it can be shown without naming anyone."""
     images, labels = dataset.images, dataset.task.encode(dataset.images.label)
@@ -128,6 +143,7 @@ def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
     positive, negative = task.sides(labels[is_used])
     return {
         "images": len(used),
+        "from_one_source": _from_one_source(images[is_used], task.classes, positive, negative),
         "at_one_site": [
             label
             for label, has in zip(task.classes, task.sides(labels)[0].T, strict=True)
@@ -188,6 +204,17 @@ def alarms(found: dict[str, Any]) -> list[str]:
                 f"The class {entry['label']} is given away by {listed(clues)}. "
                 "A model may score well on it without looking at the lungs."
             )
+    by_files = next(one for one in found["shortcuts"] if one["sees"] == "file properties")
+    pairs = zip(found["classes"], by_files["class_auc"], strict=True)
+    seeming = [entry["label"] for entry, auc in pairs if (auc or 0) >= OWN_SOURCE_AUC]
+    if own := found.get("from_one_source") or seeming:
+        verb = "comes" if found.get("from_one_source") else "seems, by its files, to come"
+        sentences.append(
+            f"{'Each of ' * bool(own[1:])}{listed(own)} {verb} from a source of its own. No setting "
+            "can mend that, not even a lung mask, since a source leaves its mark on every pixel. "
+            "It takes other data: each class from several sources, and each source with several "
+            "classes."
+        )
     if lone := found.get("at_one_site"):
         sentences.append(
             f"Found at one site only: {listed(lone)}. The model that scores that site never "

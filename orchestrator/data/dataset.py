@@ -62,11 +62,13 @@ def _header_patients(ids: pd.Series, sources: pd.Series | None) -> pd.Series:
 
 def identify(listing: Listing, facts: pd.DataFrame, data: Data) -> pd.DataFrame:
     """The listing with what decoding showed. Unreadable images stop here, unless skipped."""
-    images = listing.images.drop(columns="file")
+    images = listing.images.drop(columns=["file", "mask_file"])
     if data.unreadable == "stop" or facts.problem.notna().all():
         mend = "Replace or remove them, or set data.unreadable: skip."
         refuse_unreadable(images.image, facts.problem, mend)
-    images = images.join(facts[["digest", "file_digest", "width", "height", "encoding"]])
+    images = images.join(
+        facts[["digest", "file_digest", "width", "height", "encoding", "mask_digest"]]
+    )
     header = _header_patients(facts.header_patient.astype(TEXT), images.get(f"{COLUMN}source"))
     stated = images.named_patient.mask(images.pop("patient_guessed"))
     images["patient"] = stated.fillna(header).fillna(images.named_patient)
@@ -146,6 +148,8 @@ def build_dataset(
         "channels": 3 if facts.colour.mean() > 0.5 else 1,
         "validation": validation.model_dump(),
         "given_validation": placing.validation_is_given,
+        "masks": bool(listing.masks)
+        and not facts.mask_problem[images.excluded.isna()].notna().any(),
         "fold_names": placing.fold_names,
         "synthetic": listing.synthetic,
         "images": len(images),

@@ -12,6 +12,8 @@ from orchestrator.sweep.schedules import SCHEDULES, Run
 
 # Besides the folds 0, 1, ... an image can have one of these places.
 TRAIN_ONLY, TEST, EXCLUDED = -1, -2, -3
+# The fold of a refit, which trains on all but the test set. It is scored only to see that it is finite.
+REFIT, ROWS_TO_TRY = 10**6, 16
 INNER_SHARE = 0.15
 TRIES = 20
 
@@ -90,9 +92,11 @@ class Folds:
         return len(self.places) * self.in_a_repeat
 
     def repeat_of(self, fold: int) -> int:
-        return fold // self.in_a_repeat
+        return 0 if fold == REFIT else fold // self.in_a_repeat
 
     def rows(self, place: int) -> np.ndarray:
+        if place == REFIT:
+            return self.rows(0)[:ROWS_TO_TRY]
         repeat, own = divmod(place, self.in_a_repeat) if place >= 0 else (0, place)
         return np.flatnonzero(self.places[repeat] == own)
 
@@ -106,7 +110,7 @@ class Folds:
         """The rows that a fit learns from, and those that tell it when to stop."""
         key = fold, early_stopping
         if key not in self._training_rows:
-            repeat, own = divmod(fold, self.in_a_repeat)
+            repeat, own = (0, REFIT) if fold == REFIT else divmod(fold, self.in_a_repeat)
             places = self.places[repeat]
             rows = np.flatnonzero((places >= TRAIN_ONLY) & (places != own))
             inner = np.zeros(len(rows), bool)

@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 from orchestrator.sweep.configuration import Framing
 
 CLAHE_CLIP, CLAHE_TILES = 2.0, (8, 8)
+CHEST = (10, 10, 90, 90)  # in hundredths of the film
 
 
 def _clahe(image: Image.Image) -> Image.Image:
@@ -27,10 +28,33 @@ def _seen(film: tuple[float, float], resize: str) -> tuple[float, float, float, 
     return across, down, film[0] - across, film[1] - down
 
 
-def frame(image: Image.Image, framing: Framing, channels: int) -> np.ndarray:
-    """uint8 [channels, size, size]. Padding comes last, so that its black is not equalized."""
+def _visible(
+    film: tuple[int, int], framing: Framing, lungs: Image.Image | None
+) -> Image.Image | None:
+    """White where the film stays. Without a mask, the chest is all but a margin."""
+    if framing.region == "whole" and not framing.hidden:
+        return None
+    if lungs is None:
+        lungs = Image.new("L", (100, 100))
+        lungs.paste(255, CHEST)
+    inside = np.asarray(lungs.resize(film, Image.Resampling.NEAREST)) > 0
+    shown = np.ones_like(inside)
+    shown &= inside if framing.region == "lungs" or framing.hidden == "rest" else True
+    shown &= ~inside if framing.region == "outside" or framing.hidden == "chest" else True
+    return Image.fromarray(shown)
+
+
+def frame(
+    image: Image.Image, framing: Framing, channels: int, lungs: Image.Image | None = None
+) -> np.ndarray:
+    """uint8 [channels, size, size].
+
+    What is hidden goes first, so that none of it blurs in or sways the equalizing, and padding last.
+    """
     mode, size = "L" if channels == 1 else "RGB", framing.size
     image = image if image.mode == mode else image.convert(mode)
+    if visible := _visible(image.size, framing, lungs):
+        image = Image.composite(image, Image.new(mode, image.size), visible)
     shape, box = (size, size), _seen(image.size, framing.resize)
     if framing.resize == "pad":
         width, height = (max(1, round(size * side / max(image.size))) for side in image.size)

@@ -19,6 +19,7 @@ from orchestrator.data.labels import (
 )
 from orchestrator.data.locator import Locator
 from orchestrator.data.manifest import is_pattern, read_manifest, read_rows
+from orchestrator.data.masks import beside_images
 from orchestrator.data.patients import PLACEHOLDER, extract, extract_all, known_patient
 from orchestrator.data.public_sets import joined_tables
 from orchestrator.data.records import Record
@@ -55,6 +56,11 @@ class Listing:
         positives = task.sides(task.encode(self.images.label))[0].sum(0)
         return dict(zip(task.classes, positives.tolist(), strict=True))
 
+    @property
+    def masks(self) -> list[str | None]:
+        """One for each image, unless no image has any."""
+        return self.images.mask_file.tolist() if self.images.mask_file.notna().any() else []
+
     @cached_property
     def witness(self) -> str | None:
         """One file that exists, by which to tell whether another machine sees the data."""
@@ -63,7 +69,8 @@ class Listing:
     @cached_property
     def key(self) -> str:
         columns = (self.images[name].tolist() for name in ("image", "bytes", "modified"))
-        return short_hash([READER, *columns])
+        masks = [[mask, Location(mask).entry()] for mask in self.images.mask_file.dropna()]
+        return short_hash([READER, *columns, *masks])
 
 
 def causes(exclusions: pd.DataFrame) -> pd.Series:
@@ -77,7 +84,7 @@ def find_column(images: pd.DataFrame, name: str) -> str | None:
 
 def _read_folder(folder: Location, source: Source, base: str, wide: bool) -> list[Record]:
     records, labelled = read_folders(folder), source.label or source.label_pattern
-    describes_table = source.where or source.columns.model_fields_set
+    describes_table = source.where or source.masks or source.columns.model_fields_set
     if (describes_table or not labelled) and (manifest := manifest_in(folder, records, source)):
         listed = _read_table(folder / manifest, source, base, wide)
         named = {Path(record.image).stem for record in listed if record.excluded}
@@ -89,7 +96,7 @@ def _read_folder(folder: Location, source: Source, base: str, wide: bool) -> lis
                 listed.append(Record(record.image, excluded="not in the manifest"))
         return listed
     if describes_table:
-        raise InputError("data.where and data.columns need a manifest as data.path.")
+        raise InputError("data.where, data.masks and data.columns need a manifest as data.path.")
     apply_tables(folder, records, source)
     return records
 
@@ -197,6 +204,10 @@ def list_images(data: Data, base: str, *, every_class: bool = True) -> Listing:
         {
             "image": [record.image for record in kept],
             "file": [record.file for record in kept],
+            "mask_file": [
+                r.mask or near
+                for r, near in zip(kept, beside_images(r.file for r in kept), strict=True)
+            ],
             "label": list(map(_label, kept)),
             "named_patient": pd.array([record.patient for record in kept], dtype=TEXT),
             "patient_guessed": [record.patient_guessed for record in kept],

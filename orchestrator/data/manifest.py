@@ -179,7 +179,8 @@ class _Rows:
             _named_column(header, name, "data.where"): {value.casefold() for value in values}
             for name, values in source.where.items()
         }
-        roles = {self.image, self.patient, *self.labels}
+        self.mask = _named_column(header, source.masks, "data.masks") if source.masks else None
+        roles = {self.mask, self.image, self.patient, *self.labels}
         self.others = [i for i, name in enumerate(header) if name and i not in roles]
 
     def filtered(self, row: Sequence[str]) -> str | None:
@@ -233,5 +234,11 @@ def read_rows(
             used.add(cell)
             found = locator.find(cell)
             found.notes = table.notes
+            if meaning.mask is not None and (mask := _value(row[meaning.mask])):
+                found.mask = (
+                    Location.of(mask.replace("\\", "/"), locator.root.uri).uri
+                    if locator.root.is_local
+                    else (locator.root / mask).uri
+                )
             meaning.fill(records.setdefault(found.image, found), row, f"{file}, row {line}")
     return [*records.values(), *(one for one in left_out if one.image not in used)]

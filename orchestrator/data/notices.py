@@ -7,6 +7,7 @@ import pandas as pd
 
 from orchestrator.data.dataset import thumbnails
 from orchestrator.data.listing import Listing
+from orchestrator.data.masks import mask_faults
 from orchestrator.errors import bullets
 from orchestrator.text import count
 
@@ -25,4 +26,11 @@ def blank_films(names: Iterable[str], facts: pd.DataFrame) -> list[str]:
 
 
 def reading_notices(listing: Listing, facts: pd.DataFrame) -> list[str]:
-    return [*listing.notes, *listing.merged, *blank_films(listing.images.image, facts)]
+    faults = mask_faults(listing.images.image, facts.mask_problem)
+    unused = f"Lung masks are not used, for want of one for {count(len(faults), 'image')}.{bullets(faults)}"
+    return [
+        *listing.notes,
+        *listing.merged,
+        *[unused] * bool(faults),
+        *blank_films(listing.images.image, facts),
+    ]

@@ -28,6 +28,7 @@ class Record:
     labels: set[str] = field(default_factory=set)
     uncertain: set[str] = field(default_factory=set)
     asked: tuple[str, ...] = ()  # the labels that its table has a column for
+    mask: str | None = None  # the file of its lung mask
     patient: str | None = None
     patient_guessed: bool = False  # from the look of its name
     split: str | None = None

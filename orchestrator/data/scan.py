@@ -19,6 +19,7 @@ from orchestrator.sweep.configuration import Framing
 THUMBNAIL = 32
 # The mean gap between a pixel's channels that a tint or a drawn arrow does not reach.
 COLOUR_SPREAD = 8
+MISFIT = 0.02  # between the proportions of a film and of its mask
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
@@ -68,10 +69,37 @@ def _facts(decoded: Decoded, content: bytes) -> dict[str, Any]:
 
 
 _BLANK = _facts(Decoded(Image.new("L", (1, 1)), ""), b"")
+_NO_MASK = {"mask_digest": None, "mask_problem": None}
 
 
-def scan(files: Sequence[str], framings: Sequence[Framing] = (), channels: int = 1) -> Scan:
-    """An unreadable file gets blank pixels and its reason in `problem`."""
+def _lungs(file: object, film: Image.Image) -> tuple[Image.Image | None, dict[str, Any]]:
+    """The mask, and the facts about it."""
+    facts: dict[str, Any] = {"mask_digest": None}
+    if not isinstance(file, str):
+        return None, facts | {"mask_problem": "it has none"}
+    try:
+        decoded, content = read_image(file)
+    except UnreadableImageError as error:
+        return None, facts | {"mask_problem": f"{file} cannot be read: {error}"}
+    grey, problem = np.asarray(decoded.image.convert("L")), None
+    mask = Image.fromarray(grey > grey.max() // 2)
+    if abs(mask.width * film.height / (mask.height * film.width) - 1) > MISFIT:
+        problem = f"it is {film.width} × {film.height}, and its mask {mask.width} × {mask.height}"
+    elif grey.min() == grey.max():
+        problem = "its mask is blank"
+    return None if problem else mask, {"mask_digest": digest(content), "mask_problem": problem}
+
+
+def scan(
+    files: Sequence[str],
+    framings: Sequence[Framing] = (),
+    channels: int = 1,
+    masks: Sequence[str | None] = (),
+) -> Scan:
+    """An unreadable file gets blank pixels and its reason in `problem`.
+
+    With `masks`, one for each file, a film without a usable one has the reason in `mask_problem`.
+    """
     result = Scan(
         [], {f: np.zeros((len(files), channels, f.size, f.size), np.uint8) for f in framings}
     )
@@ -79,11 +107,12 @@ def scan(files: Sequence[str], framings: Sequence[Framing] = (), channels: int =
         try:
             decoded, content = read_image(file)
         except UnreadableImageError as error:
-            result.facts.append(_BLANK | {"problem": str(error)})
+            result.facts.append(_BLANK | _NO_MASK | {"problem": str(error)})
             continue
-        result.facts.append(_facts(decoded, content) | {"problem": None})
+        lungs, about = _lungs(masks[row], decoded.image) if len(masks) else (None, _NO_MASK)
+        result.facts.append(_facts(decoded, content) | about | {"problem": None})
         for framing, pixels in result.pixels.items():
-            pixels[row] = frame(decoded.image, framing, channels)
+            pixels[row] = frame(decoded.image, framing, channels, lungs)
     return result
 
 

@@ -1,18 +1,23 @@
 """The model card."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from orchestrator.data.audit import alarms
 from orchestrator.inference.held_out import HeldOut
+from orchestrator.inference.saved import SavedModel
 from orchestrator.stats.names import METRICS
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.unloaded import unloaded_weights
 from orchestrator.sweep.labels import columns, show
 from orchestrator.text import count, listed
+
+if TYPE_CHECKING:
+    from orchestrator.reporting.cells import Table
+    from orchestrator.reporting.reliance import Evidence
 
 
 def _text(value: object) -> str:
@@ -44,7 +49,41 @@ def _training(ledger: Ledger, config_id: str) -> Iterator[str]:
     yield _table(["setting", *names], [[key, *(show(one[key]) for one in each)] for key in keys])
 
 
-def model_card(ledger: Ledger, config_id: str) -> str:
+def _from_report(heading: str, tables: Sequence["Table"], otherwise: str) -> Iterator[str]:
+    yield f"## {heading}"
+    for table in tables:
+        rows = [
+            [f"{cell.text} ({cell.note})" if cell.note else cell.text for cell in row]
+            for row in table.rows
+        ]
+        yield from (f"**{_text(table.caption)}**", _table(list(map(_text, table.header)), rows))
+        yield from filter(None, [_text(table.footnote)])
+    if not tables:
+        yield otherwise
+
+
+def _use(model: SavedModel, refit: bool) -> Iterator[str]:
+    if refit:
+        yield (
+            "It was trained once more, on all the training images. **Every score below is "
+            "inherited** from the fold models of the same recipe, on the test and external sets "
+            "too, and so are its temperature and thresholds. None was measured on these weights."
+        )
+    else:
+        yield f"It averages the probabilities of {count(len(model.folds), 'fold model')}."
+    if model.temperature == 1:
+        yield "Its probabilities are not calibrated."
+    else:
+        yield f"Its probabilities are calibrated with a temperature of {model.temperature:.3f}."
+    for name, threshold in model.flags.items():
+        yield f"It flags {_text(name)} from a probability of {threshold:.4g}."
+    masks = " --masks MASKS" * model.needs_masks
+    yield f"```sh\norchestrator predict THIS_FOLDER IMAGES{masks} --out predictions.csv\n```"
+
+
+def model_card(
+    ledger: Ledger, config_id: str, model: SavedModel, evidence: "Evidence", *, refit: bool
+) -> str:
     """Its scores are those of the exported weights, even if they were trained a second time."""
     folds, info = ledger.folds, ledger.store.info
     held = HeldOut.of(ledger, config_id)
@@ -61,8 +100,7 @@ def model_card(ledger: Ledger, config_id: str) -> str:
     ]
     settings = [ledger.settings[name] for name in ledger.members(config_id)]
     limits = [
-        f"The study tried {count(len(ledger.settings), 'configuration')}. If this model was chosen "
-        "for these scores, they are optimistic; the study's report gives a corrected estimate.",
+        *map(_text, evidence.cautions),
         "The scores are those of single fold models on images from the same sources as their "
         "training images. They say nothing of other hospitals or devices.",
         *map(_text, alarms(info["audit"])),
@@ -76,16 +114,22 @@ def model_card(ledger: Ledger, config_id: str) -> str:
         )
     if info["synthetic"]:
         limits.insert(0, "It was trained on synthetic phantoms, not on radiographs.")
-    if any(r is not ledger.result(r.config_id, r.fold) for results in by_fold for r in results):
+    if not refit and any(
+        r is not ledger.result(r.config_id, r.fold) for results in by_fold for r in results
+    ):
         limits.append("Its weights were trained again for export, and scored again for this card.")
     parts = [
         f"# Chest X-ray classifier {config_id}",
         "**A research tool, not a diagnostic device.**",
-        f"It averages the probabilities of {count(folds.count, 'fold model')}. To use it:",
-        "```sh\norchestrator predict THIS_FOLDER IMAGES --out predictions.csv\n```",
+        *_use(model, refit),
         "## Held-out scores\n\nWith 95% intervals that resample patients.",
         _table(["metric", "score"], overall),
         _table([folds.task.noun, "images", *measures], classes),
+        f"The study tried {count(len(ledger.settings), 'configuration')}, and the best of many "
+        f"scores is optimistic. {_text(evidence.corrected)}",
+        *_from_report("Test and external sets", evidence.held_out, "It has been scored on none."),
+        *_from_report("Calibration and thresholds", evidence.decisions, "They were not measured."),
+        *_from_report("Does it read the lungs?", evidence.occlusion, "That was not tested."),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
         "## Training",

@@ -1,21 +1,22 @@
 """Grad-CAM overlays and feature maps for images that the user names."""
 
+import io
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from orchestrator.data.dataset import refuse_unreadable
-from orchestrator.data.scan import in_threads, read_image, scan
+from orchestrator.data.scan import read_image
 from orchestrator.errors import InputError, suggest
 from orchestrator.inference import pictures
 from orchestrator.inference.model import Model, Pixels
-from orchestrator.inference.prediction import REMOVE_THEM, verdict_table, write_predictions
+from orchestrator.inference.prediction import predict_files, write_predictions
 from orchestrator.models.gradcam import feature_maps
 from orchestrator.storage import Location
 from orchestrator.sweep import labels
-from orchestrator.text import short_hash
+from orchestrator.text import probability_columns, short_hash
 
 SIDE, MOST_LINES = 448, 14
 
@@ -31,16 +32,16 @@ def _stems(names: list[str]) -> list[str]:
     ]
 
 
-def _overlay(
-    model: Model, file: str, pixels: Pixels, scores: np.ndarray, shown: int
+def _sheet(
+    model: Model, film: Image.Image, heat: np.ndarray, scores: np.ndarray, shown: int, odd: bool
 ) -> Image.Image:
-    film = ImageOps.contain(read_image(file)[0].image, (SIDE, SIDE))
-    heat = model.heat(pixels, shown, film.size)
+    film = ImageOps.contain(film, (SIDE, SIDE))
     listed = {shown, *np.argsort(-scores)[:MOST_LINES].tolist()}
     lines = [f"Grad-CAM for {model.classes[shown]}"]
     lines += [
         f"{scores[k]:.1%}  {model.classes[k]}" for k in sorted(listed, key=lambda k: -scores[k])
     ]
+    lines += ["This picture is unlike the training films."] * odd
     lines += ["The model was trained on synthetic phantoms."] * model.synthetic
     return pictures.captioned(pictures.joined([film, pictures.overlay(film, heat)], 2), lines)
 
@@ -61,35 +62,55 @@ def _features(model: Model, pixels: Pixels) -> Image.Image:
     return pictures.joined(grids, 1)
 
 
+def _raw(heat: np.ndarray) -> bytes:
+    np.save(content := io.BytesIO(), heat.astype(np.float32))
+    return content.getvalue()
+
+
+def _drawings(
+    model: Model, file: str, pixels: Pixels, row: pd.Series, shown: list[int]
+) -> Iterator[tuple[str, str, bytes]]:
+    """Each one's column, the end of its file's name, and its content."""
+    film, scores = (
+        read_image(file)[0].image,
+        row[probability_columns(model.classes)].to_numpy(float),
+    )
+    stems = _stems([f"{name}.png" for name in model.classes])
+    for k in shown:
+        column, end = (f"_{model.classes[k]}", f"-{stems[k]}") if shown[1:] else ("", "")
+        heat = model.heat(pixels, k, film.size)
+        sheet = _sheet(
+            model, film, heat, scores, k, pd.notna(row.unfamiliar) and bool(row.unfamiliar)
+        )
+        yield f"gradcam{column}", f"gradcam{end}.png", pictures.encoded(sheet)
+        yield (
+            f"overlay{column}",
+            f"overlay{end}.png",
+            pictures.encoded(pictures.overlay(film, heat)),
+        )
+        yield f"map{column}", f"map{end}.npy", _raw(heat)
+    yield "features", "features.png", pictures.encoded(_features(model, pixels))
+
+
 def explain_files(
-    model: Model, files: pd.Series, folder: Location, label: str | None
+    model: Model, files: pd.Series, masks: Sequence[str | None], folder: Location, label: str | None
 ) -> pd.DataFrame:
     """Each map is for `label`, or else for the predicted class, or for every finding."""
     if label is not None and label not in model.classes:
         raise InputError(f"--class: '{label}' is not a class. {suggest(label, model.classes)}")
-    problems = in_threads(lambda file: scan([file]).facts[0]["problem"], files)
-    refuse_unreadable(pd.Series(files.index), pd.Series(list(problems)), REMOVE_THEM)
-    names, every, written = files.index.tolist(), [], []
-    stems, class_stems = _stems(names), _stems([f"{name}.png" for name in model.classes])
+    table, written = predict_files(model, files, masks), list[dict[str, str]]()
     films = (
         {framing: pixels[row : row + 1] for framing, pixels in batch.pixels.items()}
-        for batch in model.read(files.tolist())
+        for batch in model.read(files.tolist(), masks if model.needs_masks else ())
         for row in range(len(batch.facts))
     )
-    for stem, file, pixels in zip(stems, files, films, strict=True):
-        every.append(scores := model.probabilities(pixels, [file])[0])
+    stems = _stems(files.index.tolist())
+    for stem, file, pixels, (_, row) in zip(stems, files, films, table.iterrows(), strict=True):
+        scores = row[probability_columns(model.classes)].to_numpy(float)
         shown = model.task.explained(scores) if label is None else [model.classes.index(label)]
-        drawn = {
-            "gradcam" + f"_{model.classes[k]}" * bool(shown[1:]): (
-                "gradcam" + f"-{class_stems[k]}" * bool(shown[1:]),
-                _overlay(model, file, pixels, scores, k),
-            )
-            for k in shown
-        }
-        drawn["features"] = "features", _features(model, pixels)
-        for kind, image in drawn.values():
-            (folder / f"{stem}-{kind}.png").write(pictures.encoded(image), durable=False)
-        written.append({column: f"{stem}-{kind}.png" for column, (kind, _) in drawn.items()})
-    table = verdict_table(model, names, np.stack(every)).join(pd.DataFrame(written))
-    write_predictions(table, folder / "predictions.csv")
+        written.append({})
+        for column, end, content in _drawings(model, file, pixels, row, shown):
+            (folder / f"{stem}-{end}").write(content, durable=False)
+            written[-1][column] = f"{stem}-{end}"
+    write_predictions(table := table.join(pd.DataFrame(written)), folder / "predictions.csv")
     return table

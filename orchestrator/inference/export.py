@@ -1,16 +1,24 @@
 """Writes the exported folder: fold models, preprocessing, classes and a model card."""
 
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
-from orchestrator.errors import InputError
-from orchestrator.inference.card import model_card
+import numpy as np
+
+from orchestrator.data.folds import TRAIN_ONLY
+from orchestrator.errors import InputError, suggest
+from orchestrator.inference.familiarity import Familiar
+from orchestrator.inference.held_out import HeldOut
 from orchestrator.inference.saved import MODEL_FORMAT, SavedMember, SavedModel, fold_file
+from orchestrator.stats.decisions import fit_temperature, threshold_for
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_header, read_tensors, write_tensors
 from orchestrator.study.code import Code
 from orchestrator.study.ledger import Ledger
+from orchestrator.study.sketches import read_sketches
 from orchestrator.sweep.backbone_names import LOCAL
 from orchestrator.sweep.labels import shown
 
@@ -35,6 +43,7 @@ def _described(member: SavedMember, backbone_files: dict[str, str]) -> dict[str,
             "image_size": phase.image_size,
             "resize": f"{phase.resize} to a square, by Pillow: BICUBIC, reducing_gap=2",
             "equalize": phase.equalize,
+            "region": phase.region,
             "normalize": phase.normalize,
         },
         # A local path is of no use elsewhere.
@@ -50,8 +59,71 @@ def _described(member: SavedMember, backbone_files: dict[str, str]) -> dict[str,
     }
 
 
-def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
-    model, folds = SavedModel.from_study(ledger, config_id), range(ledger.folds.count)
+def parse_sensitivities(
+    given: Mapping[str, float] | Iterable[str], classes: Sequence[str]
+) -> dict[str, float]:
+    texts = [given] if isinstance(given, str) else given
+    pairs = (
+        given.items() if isinstance(given, Mapping) else (one.rpartition("=")[::2] for one in texts)
+    )
+    known, wanted = {name.casefold(): name for name in classes}, {}
+    for name, share in pairs:
+        if str(name).strip().casefold() not in known:
+            raise InputError(
+                f"--sensitivity takes CLASS=0.95, and '{name}' is no class. {suggest(name, classes)}"
+            )
+        try:
+            number = float(share)
+        except ValueError:
+            number = math.nan
+        if not 0 < number < 1:
+            raise InputError(f"--sensitivity {name}: give a share between 0 and 1, not {share}.")
+        wanted[known[str(name).strip().casefold()]] = number
+    return wanted
+
+
+def _decide(model: SavedModel, held: HeldOut, wanted: Mapping[str, float], calibrate: bool) -> None:
+    scores, positive = held.probabilities[0], model.task.sides(held.labels)[0]
+    if calibrate:
+        model.temperature = fit_temperature(model.task, held.labels, scores)
+        scores = model.task.temper(scores, model.temperature)
+    for name, share in wanted.items():
+        has = positive[:, k := model.classes.index(name)]
+        needed = math.ceil(share / (1 - share) - 1e-9)
+        if (found := len(np.unique(held.rows[has]))) < needed:
+            raise InputError(
+                f"--sensitivity {name}={share:g} needs {needed:,} held-out images of that class, "
+                f"and the study has {found:,}. Ask for less."
+            )
+        model.flags[name] = threshold_for(share, scores[has, k])
+
+
+class Wishes(NamedTuple):
+    sensitivities: Mapping[str, float]
+    calibrate: bool
+    refit: bool
+
+
+def prepare_model(ledger: Ledger, config_id: str, wishes: Wishes) -> SavedModel:
+    """With its decisions made. It refuses what cannot be done, before anything is written."""
+    model = SavedModel.from_study(ledger, config_id, refit=wishes.refit)
+    _decide(model, HeldOut.of(ledger, config_id), wishes.sensitivities, wishes.calibrate)
+    if (sketches := read_sketches(ledger.store)) is not None:
+        model.familiar = Familiar.of(sketches[ledger.folds.places[0] >= TRAIN_ONLY])
+    return model
+
+
+def export_model(
+    ledger: Ledger,
+    config_id: str,
+    model: SavedModel,
+    wishes: Wishes,
+    card: str,
+    folder: Location,
+    finish: Callable[[], None],
+) -> None:
+    """`finish` adds to the whole folder. If it fails, nothing is left."""
+    folds = model.folds
     stored = dict.fromkeys(one.file for member in model.members for one in member.backbones)
     backbone_files = {file: f"backbone-{i}.safetensors" for i, file in enumerate(stored)}
     description = {
@@ -61,6 +133,13 @@ def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
         "classes": model.classes,
         "channels": model.channels,
         "synthetic": model.synthetic,
+        "temperature": model.temperature,
+        "flags": {
+            name: {"threshold": threshold, "sensitivity": wishes.sensitivities[name]}
+            for name, threshold in model.flags.items()
+        },
+        "refit": wishes.refit,
+        "familiar": model.familiar and model.familiar.to_json(),
         "members": [_described(member, backbone_files) for member in model.members],
     }
     if model.thresholds is not None:
@@ -79,10 +158,17 @@ def export_model(ledger: Ledger, config_id: str, folder: Location) -> None:
             write_tensors(folder / fold_file(fold), tensors, fold=str(fold))
         names = map(fold_file, folds)
         description["checksums"] = {name: read_header(folder / name).checksum for name in names}
-        (folder / "README.md").write(model_card(ledger, config_id).encode())
+        (folder / "README.md").write(card.encode())
         (folder / "model.json").write_json(description)  # last, since it marks the model as whole
+        finish()
     except BaseException:
-        for name in (*map(fold_file, folds), *backbone_files.values(), "README.md", "code"):
+        for name in (
+            "model.json",
+            *map(fold_file, folds),
+            *backbone_files.values(),
+            "README.md",
+            "code",
+        ):
             with suppress(OSError):
                 (folder / name).delete()
         raise

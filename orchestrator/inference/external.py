@@ -111,7 +111,10 @@ def evaluate_set(
     name, listing, data = wanted
     store, files = ledger.store, listing.images.file.tolist()
     models = (replace(Model.from_study(ledger, one), observer=observer) for one in config_ids)
-    scored = {one: model.score(files) for one, model in zip(config_ids, models, strict=True)}
+    scored = {
+        one: model.score(files, listing.masks)
+        for one, model in zip(config_ids, models, strict=True)
+    }
     facts = scored[config_ids[0]][1]
     images, sketches = identify(listing, facts, data), stack_sketches(facts.sketch)
     group(images, sketches)

@@ -1,13 +1,13 @@
 """The pictures that a report shows only on request: augmentations, and the leader's Grad-CAM."""
 
 import base64
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
+from orchestrator.data.listing import Listing
 from orchestrator.data.scan import read_image, scan
 from orchestrator.inference import pictures
 from orchestrator.inference.held_out import HeldOut
@@ -24,7 +24,7 @@ def _entry(image: Image.Image, caption: str) -> dict[str, str]:
     return {"jpeg": base64.b64encode(pictures.encoded(image, "JPEG")).decode(), "caption": caption}
 
 
-def _augmentations(ledger: Ledger, leader: str, files: Sequence[str]) -> list[dict[str, str]]:
+def _augmentations(ledger: Ledger, leader: str, listing: Listing) -> list[dict[str, str]]:
     """From the leader if it augments, or else from the first configuration that does."""
     names = *ledger.members(leader), *ledger.settings
     phases = (phase for name in names for phase in Configuration(ledger.settings[name]).phases)
@@ -37,7 +37,12 @@ def _augmentations(ledger: Ledger, leader: str, files: Sequence[str]) -> list[di
     for k, label in enumerate(folds.classes[:MOST_CLASSES]):
         if not (rows := np.flatnonzero(positive[:, k] & (folds.places[0] >= 0))[:1]).size:
             continue
-        pixels = scan([files[int(rows[0])]], [phase.framing], ledger.store.info["channels"]).pixels
+        pixels = scan(
+            listing.images.file[rows].tolist(),
+            [phase.framing],
+            ledger.store.info["channels"],
+            listing.images.mask_file[rows].tolist(),
+        ).pixels
         film = torch.from_numpy(pixels[phase.framing]) / 255
         epochs = (None, *range(EPOCHS))
         views = [augment(film, phase.augmentation, folds.seed, e, rows)[0].numpy() for e in epochs]
@@ -59,7 +64,7 @@ def _cases(
     }
 
 
-def make_gallery(ledger: Ledger, leader: str, files: Sequence[str]) -> dict[str, Any]:
+def make_gallery(ledger: Ledger, leader: str, listing: Listing) -> dict[str, Any]:
     """Each image is explained by the fold model that did not train on it."""
     task, model, held = (
         ledger.folds.task,
@@ -73,8 +78,8 @@ def make_gallery(ledger: Ledger, leader: str, files: Sequence[str]) -> dict[str,
     for fold in sorted({held.folds[row] for row, _ in cases}):
         unseen = model.of_fold(fold)
         for row, said in (case for case in cases if held.folds[case[0]] == fold):
-            pixels = next(model.read([files[held.rows[row]]])).pixels
-            whole = read_image(files[held.rows[row]])[0].image
+            file, mask = listing.images.loc[held.rows[row], ["file", "mask_file"]]
+            pixels, whole = next(model.read([file], [mask])).pixels, read_image(file)[0].image
             film, heat = whole.convert("RGB").resize(SIZE), unseen.heat(pixels, said, whole.size)
             entries[row, said] = _entry(
                 pictures.joined([film, pictures.overlay(film, heat)], 2),
@@ -83,6 +88,6 @@ def make_gallery(ledger: Ledger, leader: str, files: Sequence[str]) -> dict[str,
             )
     return {
         "config_id": leader,
-        "augmentations": _augmentations(ledger, leader, files),
+        "augmentations": _augmentations(ledger, leader, listing),
         **{kind: [entries[case] for case in some] for kind, some in chosen.items()},
     }

@@ -29,7 +29,7 @@ class HeldOut:
             [
                 r
                 for name in ledger.members(config_id, fold)
-                if (r := ledger.with_weights(name, fold))
+                if (r := ledger.with_weights(name, fold) or ledger.result(name, fold))
             ]
             for fold in folds
         ]

@@ -9,13 +9,15 @@ import pandas as pd
 
 from orchestrator.data.dataset import refuse_unreadable
 from orchestrator.data.folders import find_files
+from orchestrator.data.likeness import stack_sketches
+from orchestrator.data.masks import beside_images, in_folder
 from orchestrator.data.notices import blank_films
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, bullets
 from orchestrator.inference.model import Model
 from orchestrator.progress import Observer
 from orchestrator.storage import Location
 from orchestrator.study.store import write_table
-from orchestrator.text import left_out, probability_columns, spreadsheet_text
+from orchestrator.text import count, left_out, probability_columns, spreadsheet_text
 
 REMOVE_THEM = "Replace or remove them."
 
@@ -41,18 +43,37 @@ def gather(sources: Sequence[str | os.PathLike[str]], observer: Observer) -> pd.
     return pd.Series(files)
 
 
-def verdict_table(model: Model, names: Sequence[str], scores: np.ndarray) -> pd.DataFrame:
+def find_masks(files: pd.Series, folder: str | os.PathLike[str] | None) -> list[str | None]:
+    return beside_images(files) if folder is None else in_folder(Location.of(folder), files.index)
+
+
+def verdict_table(
+    model: Model, names: Sequence[str], scores: np.ndarray, facts: pd.DataFrame
+) -> pd.DataFrame:
+    """From the folds' mean. It tells the observer of pictures that are unfamiliar."""
     predicted = model.task.in_words(model.task.calls(scores, model.thresholds))
     table = pd.DataFrame({"image": names, "predicted": predicted})
-    return table.join(pd.DataFrame(scores, columns=probability_columns(model.classes)))
+    table[probability_columns(model.classes)] = calibrated = model.calibrated(scores)
+    for name, threshold in model.flags.items():
+        table[f"flagged_{name}"] = calibrated[:, model.classes.index(name)] >= np.float32(threshold)
+    if model.familiar is None:
+        model.observer.notice("This model cannot tell unfamiliar pictures. Export it again.")
+        return table.assign(unfamiliar=pd.array([None] * len(table), "boolean"))
+    table["unfamiliar"] = model.familiar.unfamiliar(stack_sketches(facts.sketch))
+    if len(odd := table.image[table.unfamiliar]):
+        model.observer.notice(
+            f"Unlike the training films: {len(odd):,} of {count(len(table), 'image')}. Do not rely "
+            f"on their probabilities.{bullets(odd, 3)}"
+        )
+    return table
 
 
-def predict_files(model: Model, files: pd.Series, observer: Observer) -> pd.DataFrame:
-    scores, facts = model.score(files.tolist())
+def predict_files(model: Model, files: pd.Series, masks: Sequence[str | None]) -> pd.DataFrame:
+    scores, facts = model.score(files.tolist(), masks)
     refuse_unreadable(pd.Series(files.index), facts.problem, REMOVE_THEM)
     for sentence in blank_films(files.index, facts):
-        observer.notice(sentence)
-    return verdict_table(model, files.index.tolist(), scores)
+        model.observer.notice(sentence)
+    return verdict_table(model, files.index.tolist(), scores, facts)
 
 
 def check_table_name(file: Location) -> None:

@@ -1,13 +1,15 @@
 """Finds a leaderboard row's weights, in a study or an exported folder. It needs no PyTorch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from orchestrator.data.folds import REFIT
 from orchestrator.errors import DamagedFileError, InputError
+from orchestrator.inference.familiarity import Familiar
 from orchestrator.inference.held_out import HeldOut
 from orchestrator.stats.tasks import Task, task_of
 from orchestrator.storage import Location
@@ -42,14 +44,14 @@ class SavedMember:
     fold_states: dict[int, Callable[[], Tensors]]  # in an ensemble, only the folds that chose it
 
 
-def _in_study(ledger: Ledger, row: str, name: str) -> SavedMember:
+def _in_study(ledger: Ledger, row: str, name: str, refit: bool) -> SavedMember:
     store, configuration = ledger.store, Configuration(ledger.settings[name])
+    chosen = (fold for fold in range(ledger.folds.count) if name in ledger.members(row, fold))
     states = {}
-    for fold in range(ledger.folds.count):
-        if name in ledger.members(row, fold):
-            result = ledger.with_weights(name, fold)
-            assert result is not None
-            states[fold] = partial(read_tensors, store.weights / str(result.weights), f"{name}/")
+    for fold in [0] if refit else chosen:
+        result = ledger.with_weights(name, REFIT if refit else fold)
+        assert result is not None
+        states[fold] = partial(read_tensors, store.weights / str(result.weights), f"{name}/")
     backbones = Backbones(store).of(configuration.last)
     return SavedMember(name, configuration, backbones, store.backbones, dict(states))
 
@@ -99,7 +101,25 @@ class SavedModel:
     channels: int
     synthetic: bool
     members: list[SavedMember]  # one, unless it is an ensemble
-    thresholds: np.ndarray | None = None  # [classes], where the task has them
+    thresholds: np.ndarray | None = (
+        None  # [classes], where the task has them, before the temperature
+    )
+    temperature: float = 1.0
+    flags: dict[str, float] = field(default_factory=dict)  # thresholds by class, after it
+    familiar: Familiar | None = None
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted({fold for member in self.members for fold in member.fold_states})
+
+    @property
+    def needs_masks(self) -> bool:
+        return any(member.configuration.last.region != "whole" for member in self.members)
+
+    def shares(self, member: SavedMember) -> list[float]:
+        """What each of its fold models weighs in the mean."""
+        sizes = (sum(f in one.fold_states for one in self.members) for f in member.fold_states)
+        return [1 / (size * len(self.folds)) for size in sizes]
 
     @property
     def classes(self) -> Sequence[str]:
@@ -113,8 +133,8 @@ class SavedModel:
         )
 
     @classmethod
-    def from_study(cls, ledger: Ledger, config_id: str) -> Self:
-        members = [_in_study(ledger, config_id, name) for name in ledger.members(config_id)]
+    def from_study(cls, ledger: Ledger, config_id: str, *, refit: bool = False) -> Self:
+        members = [_in_study(ledger, config_id, name, refit) for name in ledger.members(config_id)]
         info = ledger.store.info
         task, held = ledger.folds.task, HeldOut.of(ledger, config_id)
         thresholds = task.thresholds(held.labels, held.probabilities)
@@ -135,7 +155,12 @@ class SavedModel:
                 model.thresholds = np.array(
                     [thresholds[name] for name in model.classes], np.float32
                 )
-        except (KeyError, TypeError):
+            model.temperature = float(about.get("temperature", 1))
+            model.flags = {name: one["threshold"] for name, one in about.get("flags", {}).items()}
+            model.familiar = (
+                Familiar.from_json(about["familiar"]) if about.get("familiar") else None
+            )
+        except (KeyError, TypeError, ValueError):
             raise InputError(f"{file} is not as `export` wrote it. Export it again.") from None
         _check_files(folder, members, about.get("checksums", {}))
         Code(folder).admit(model.parts, trust=trust_code)

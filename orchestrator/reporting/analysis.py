@@ -14,6 +14,7 @@ from orchestrator.data.dtypes import TEXT
 from orchestrator.data.listing import find_column
 from orchestrator.errors import InputError
 from orchestrator.reporting import effects, measures, subgroups
+from orchestrator.reporting.decisions import decision_tables
 from orchestrator.reporting.fractions import fraction_tables
 from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
@@ -34,6 +35,7 @@ TABLES = {
     **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
     **dict.fromkeys(("sites", "repeats", "thresholds", "fractions"), ("config_id",)),
     "ensembles": ("config_id", "fold", "member"),
+    **dict.fromkeys(("occlusion", "calibrated", "operating_points"), ("config_id",)),
     "rungs": ("rung",),
     "effects": ("axis", "undefined"),
     "exclusions": ("image", "reason"),
@@ -244,6 +246,13 @@ class Analysis:
             if name in names
         ]
 
+    def _decisions(self) -> measures.Tables:
+        for name in dict.fromkeys([self.leader, *self.options.named]):
+            blocks = [b.pick([b.ids.index(name)]) for b in self.source.blocks if name in b.ids]
+            if name and (own := [block for block in blocks if block.split == "validation"]):
+                others = [block for block in blocks if block.split != "validation"]
+                yield from decision_tables(own[0], others, self.source.sensitivities.get(name, {}))
+
     def _sites(self) -> Iterator[pd.DataFrame]:
         for part in self._finalists():
             yield from subgroups.site_tables(part, self.source.fold_names.get(part.ids[0], []))
@@ -271,6 +280,8 @@ class Analysis:
         self._parts["fractions"] += fraction_tables(
             self.singles, self.axes, self.metric, self._resampled
         )
+        for name, table in self._decisions():
+            self._parts[name].append(table)
         self._parts["sites"] += self._sites()
         best = self.ranked.iloc[0]
         for end, value in zip(ENDS, self._corrected(), strict=True):

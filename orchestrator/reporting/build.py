@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from orchestrator.reporting.from_table import read_predictions
 from orchestrator.reporting.measures import prediction_tables
 from orchestrator.reporting.model import Options, Source
 from orchestrator.reporting.page import render_page
+from orchestrator.reporting.reliance import Evidence, evidence
 from orchestrator.storage import Location
 from orchestrator.study.ledger import JOURNALS
 from orchestrator.study.store import Store, write_table
@@ -109,3 +110,12 @@ def build_report(places: Sequence[Location], folder: Location, options: Options)
     }
     (folder / "summary.json").write_json(summary)
     return summary
+
+
+def evidence_for(
+    store: Store, options: Options, name: str, sensitivities: dict[str, float]
+) -> Evidence:
+    """For its model card. It writes nothing."""
+    source = read_study(store, options := replace(options, named=[name]))
+    source.sensitivities[name] = sensitivities
+    return evidence(Analysis(combine([source]), options), [source], name)

@@ -14,6 +14,7 @@ from orchestrator.data.folds import TEST
 from orchestrator.data.listing import COLUMN
 from orchestrator.reporting.frames import long_table, stacked
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Options, Source
+from orchestrator.reporting.occlusion import occlusion_table
 from orchestrator.reporting.stops import problem_table, rung_table
 from orchestrator.shelf import Shelved
 from orchestrator.stats.tasks import Task
@@ -28,6 +29,7 @@ from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.labels import columns_by_id
 from orchestrator.text import probability_columns
 
+USUAL_SENSITIVITY = 0.95  # shown for the focus class, until an export asks for others
 SUMMED = ("train_seconds", "feature_seconds")
 MEASURED = (*SUMMED, "test_ms_per_image", "parameters", "trainable_parameters")
 
@@ -189,6 +191,7 @@ def read_study(store: Store, options: Options) -> Source:
     tables = {
         "history": _by_repeat(_history(ledger), ledger),
         "problems": _by_repeat(problem_table(ledger), ledger),
+        "occlusion": occlusion_table(ledger, finalists),
         "rungs": rung_table(ledger),
         "contributions": stacked(
             _contributions(ledger, name) for name in finalists if name in ledger.settings
@@ -230,5 +233,9 @@ def read_study(store: Store, options: Options) -> Source:
         blocks,
         tables,
         study,
+        sensitivities={
+            name: ledger.sensitivities.get(name, {info["focus"]: USUAL_SENSITIVITY})
+            for name in ledger.names
+        },
         fold_names=dict.fromkeys(ledger.names, info.get("fold_names", [])),
     )

@@ -141,6 +141,7 @@ class Source:
     study: dict[str, Any] | None = None  # what only a study can tell
     patients_in_several_folds: int = 0
     fold_names: dict[str, list[str]] = field(default_factory=dict)  # by config_id, for sites
+    sensitivities: dict[str, dict[str, float]] = field(default_factory=dict)  # by config_id
 
     @property
     def classes(self) -> list[str]:

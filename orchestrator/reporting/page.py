@@ -9,7 +9,7 @@ import jinja2
 import pandas as pd
 
 from orchestrator.data.classes import choose_focus
-from orchestrator.reporting import figures, findings, sections, wording
+from orchestrator.reporting import figures, findings, reliance, sections, wording
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.methods import methods
 from orchestrator.reporting.model import Source
@@ -108,6 +108,8 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         entangled=listed(wording.entangled(analysis)),
         adaptive=listed(wording.adaptive_methods(sources)),
         dropping=any(study["dropped_by"] for study in studies),
+        occlusion=list(reliance.occlusion(analysis)),
+        decisions=list(reliance.decisions(analysis, analysis.leader)),
         findings=list(findings.findings(analysis)),
         sites=list(findings.sites(analysis)),
         repeats=list(findings.repeats(analysis)),

@@ -101,8 +101,11 @@ def _about_split(split: str, sources: Sequence[Source]) -> tuple[str, str]:
     return f"Split {split}", "As given in the table of predictions. It had no part in this ranking."
 
 
-def held_out(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
+def held_out(
+    analysis: Analysis, sources: Sequence[Source], only: str | None = None
+) -> Iterator[Table]:
     table, classes = analysis.tables["held_out"], analysis.tables["classes"]
+    table = table[table.config_id == only] if only else table
     for split, part in table.groupby("split", sort=False) if len(table) else ():
         title, about = _about_split(split, sources)
         footnote = f"{about} {why_undefined(part)}"

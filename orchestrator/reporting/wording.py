@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.data.audit import alarms
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.model import Source
+from orchestrator.reporting.occlusion import still_found
 from orchestrator.stats.metrics import FEWEST_PATIENTS
 from orchestrator.stats.names import METRICS
 from orchestrator.sweep.labels import describe
@@ -175,6 +176,17 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
         )
 
 
+def without_the_chest(analysis: Analysis, name: str | None) -> Iterator[str]:
+    if found := [
+        f"{label} (AUC {number(row.auc)}, {span(row, 'auc')})"
+        for label, row in still_found(analysis.tables["occlusion"], name)
+    ]:
+        yield (
+            f"With the chest hidden, {'the leader' if name == analysis.leader else 'it'} still finds "
+            f"{listed(found[:MOST_CLASSES_LISTED])}. So it reads something other than the lungs."
+        )
+
+
 def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
     if study["synthetic"]:
         yield "These images are synthetic phantoms. The scores say nothing about real radiographs."
@@ -225,7 +237,7 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
 
 
 def cautions(analysis: Analysis, sources: Sequence[Source]) -> list[str]:
-    sentences = []
+    sentences = list(without_the_chest(analysis, analysis.leader))
     states = analysis.summary["configurations"]
     if others := [f"{n:,} {state}" for state, n in states.items() if state != "complete"]:
         sentences.append(f"Not complete, and so not ranked: {listed(others)}.")

@@ -8,12 +8,14 @@ import pandas as pd
 from orchestrator.data import earlier
 from orchestrator.data.audit import audit, audit_again
 from orchestrator.data.changes import changes
-from orchestrator.data.dataset import add_repeats, build_dataset
+from orchestrator.data.dataset import Dataset, add_repeats, build_dataset
 from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, READER, Listing
+from orchestrator.data.masks import mask_faults, refuse_faults
 from orchestrator.data.notices import reading_notices
-from orchestrator.data.scan import in_threads, scan
+from orchestrator.data.scan import digest, in_threads, scan
 from orchestrator.errors import InputError, bullets
+from orchestrator.storage import Location
 from orchestrator.study.arrays import write_tensors
 from orchestrator.study.cache import pixel_shards, shard_ranges
 from orchestrator.study.store import Store, read_table
@@ -34,16 +36,15 @@ def _jobs(
     """A job for each shard that lacks one of the framings, or is in `also`."""
     pixels = {framing: pixel_shards(store, info, framing) for framing in framings}
     lacking = {framing: set(shards.missing()) for framing, shards in pixels.items()}
-    jobs, files = [], listing.images.file.tolist()
+    jobs, files, masks = [], listing.images.file.tolist(), listing.masks
     for shard, rows in enumerate(shard_ranges(len(files))):
         wanted = {
             framing: shards for framing, shards in pixels.items() if shard in lacking[framing]
         }
         if wanted or shard in also:
+            own = slice(rows.start, rows.stop)
             jobs.append(
-                DecodeJob(
-                    shard, files[rows.start : rows.stop], wanted, info["channels"], listing.witness
-                )
+                DecodeJob(shard, files[own], masks[own], wanted, info["channels"], listing.witness)
             )
     return jobs
 
@@ -71,6 +72,9 @@ def ingest(
         run(jobs)
     facts = pd.concat([read_table(folder / name).to_pandas() for name in names], ignore_index=True)
     try:
+        if sweep.needs_masks or any(one.masks for one in sweep.data.sources or [sweep.data]):
+            faults = mask_faults(listing.images.image, facts.mask_problem)
+            refuse_faults(faults, "Mend each, or leave the image out.")
         dataset = build_dataset(listing, facts, sweep.data, sweep.validation)
         dataset.images["reader"] = READER
         dataset.info["audit"] = audit(dataset, facts)
@@ -84,6 +88,21 @@ def ingest(
     return reading_notices(listing, facts)
 
 
+def _verify_masks(stored: Dataset, listing: Listing) -> None:
+    if not stored.info.get("masks"):
+        raise InputError(
+            "training.region needs a lung mask for every image, and this study began without. "
+            "Give --out a new folder."
+        )
+    files, used = listing.images.mask_file, stored.images.excluded.isna()
+    now = in_threads(
+        lambda file: Location(str(file)).entry() and digest(Location(file).read()), files[used]
+    )
+    pairs = zip(stored.images.image[used], stored.images.mask_digest[used], now, strict=True)
+    if changed := [name for name, before, after in pairs if before != after]:
+        raise InputError(f"The masks of these images have changed. Restore them.{bullets(changed)}")
+
+
 def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
     """Refuses other data, and takes over what may change: files' dates and a manifest's notes."""
     stored = store.read_dataset()
@@ -94,6 +113,8 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
             f"{store.root} was made on other data or folds. Undo these changes, or give --out "
             f"a new folder.{bullets(changed)}"
         )
+    if sweep.needs_masks:
+        _verify_masks(stored, listing)
     if sweep.validation.repeats > stored.info["validation"].get("repeats", 1):
         add_repeats(stored, sweep.validation)
         store.write_dataset(stored)
@@ -121,7 +142,7 @@ def missing_pixels(
     jobs = _jobs(store, store.info, listing(), framings, set())
     pairs = zip(images.digest, images.excluded.isna(), strict=True)
     digests, ranges = (
-        [digest if used else None for digest, used in pairs],
+        [pixels if used else None for pixels, used in pairs],
         shard_ranges(len(images)),
     )
     for job in jobs:

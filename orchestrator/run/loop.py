@@ -6,6 +6,7 @@ from orchestrator.data.listing import Listing
 from orchestrator.progress import Observer
 from orchestrator.run.dispatch import Dispatcher
 from orchestrator.run.machines import Machines
+from orchestrator.run.occlusion import score_occluded
 from orchestrator.run.opening import Images, open_for_run
 from orchestrator.run.retries import Repairs, Retries
 from orchestrator.run.tracker import Tracker
@@ -26,7 +27,6 @@ from orchestrator.study.results import Result
 from orchestrator.study.runs import Heartbeat, claim, out_of_time
 from orchestrator.study.store import Store
 from orchestrator.study.transcript import transcribed
-from orchestrator.sweep.configuration import Configuration
 from orchestrator.sweep.schema import Sweep
 from orchestrator.work.outcomes import Cause, Done, FitsEnded, Underway
 
@@ -36,9 +36,9 @@ def run_study(
     sweep: Sweep,
     listing: Listing | None,
     observer: Observer,
-    retrain: Sequence[Configuration] = (),
+    retrain: Sequence[Fit] = (),
 ) -> list[Cause]:
-    """Returns why fits were given up. With `retrain`, it only gives those their weights again."""
+    """Returns why fits were given up. With `retrain`, it only gives those fits their weights."""
     images = Images(sweep, listing)
     with (
         claim(store) as heart,
@@ -47,11 +47,12 @@ def run_study(
     ):
         machines.sweep = sweep = sweep.on(machines.gpus)
         workers = Workers(machines)
-        ledger = open_for_run(store, sweep, images, workers, retrain)
+        ledger = open_for_run(store, sweep, images, workers, [fit.configuration for fit in retrain])
         run = Run(ledger, sweep, images, workers, heart, retrain)
         run.train()
         if not retrain:
             run.conclude()
+            score_occluded(ledger, images, workers)
         checkpoints.prune(ledger, sweep)
     return list(run.retries.given_up.values())
 
@@ -64,7 +65,7 @@ class Run:
         images: Images,
         workers: Workers,
         heart: Heartbeat,
-        retrain: Sequence[Configuration],
+        retrain: Sequence[Fit],
     ) -> None:
         self.ledger, self.sweep, self.workers, self.heart = ledger, sweep, workers, heart
         self.notice = workers.observer.notice

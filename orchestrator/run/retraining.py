@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from orchestrator.data import earlier
+from orchestrator.data.folds import REFIT
 from orchestrator.data.listing import Listing, list_images
 from orchestrator.errors import DamagedFileError, InputError, OrchestratorError, suggest
 from orchestrator.progress import Observer
 from orchestrator.run.loop import run_study
+from orchestrator.search.planner import Fit
 from orchestrator.study.arrays import read_tensors
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.ledger import Ledger
@@ -37,8 +39,10 @@ def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
     return chosen
 
 
-def _lacking(ledger: Ledger, chosen: Sequence[str], observer: Observer) -> list[Configuration]:
-    store, folds = ledger.store, range(ledger.folds.count)
+def _lacking(
+    ledger: Ledger, chosen: Sequence[str], folds: Sequence[int], observer: Observer
+) -> list[Fit]:
+    store = ledger.store
     names = dict.fromkeys(name for row in chosen for name in ledger.members(row))
     configurations = [Configuration(ledger.settings[name]) for name in names]
     results = (ledger.with_weights(name, fold) for name in names for fold in folds)
@@ -54,9 +58,9 @@ def _lacking(ledger: Ledger, chosen: Sequence[str], observer: Observer) -> list[
         except FileNotFoundError:
             pass
     ledger.refresh()
-    if not all(file.exists() for file in bases):
-        return configurations
-    return [one for one in configurations if not all(ledger.with_weights(one.id, f) for f in folds)]
+    fits = [Fit(one, fold) for one in configurations for fold in folds]
+    has_bases = all(file.exists() for file in bases)
+    return [fit for fit in fits if not (has_bases and ledger.with_weights(*fit.key))]
 
 
 def _refuse_misread(store: Store, sweep: Sweep, observer: Observer) -> None:
@@ -79,6 +83,7 @@ def with_weights(
     observer: Observer,
     *,
     finalists: bool = False,
+    refit: bool = False,
     trust_code: bool = False,
 ) -> tuple[Ledger, list[str]]:
     """For those named, or else the leader; with `finalists`, also for each backbone's best."""
@@ -88,17 +93,19 @@ def with_weights(
     backbones = [ledger.settings[one]["backbone"] for row in chosen for one in ledger.members(row)]
     store.code.admit(parts_in({"backbone": backbones}), trust=trust_code)
     _refuse_misread(store, sweep, observer)
-    if lacking := _lacking(ledger, chosen, observer):
-        store.code.admit(parts_in([one.settings for one in lacking]), trust=trust_code)
-        observer.notice(
-            f"Training {count(len(lacking), 'configuration')} again, for weights that were "
-            "not kept."
+    folds = [REFIT] if refit else range(ledger.folds.count)
+    if lacking := _lacking(ledger, chosen, folds, observer):
+        store.code.admit(
+            parts_in([fit.configuration.settings for fit in lacking]), trust=trust_code
         )
+        why = "on all the training images" if refit else "again, for weights that were not kept"
+        names = {fit.configuration.id for fit in lacking}
+        observer.notice(f"Training {count(len(names), 'configuration')} {why}.")
         clear_stop(store)
         run_study(store, sweep, None, observer, retrain=lacking)
-        if lacking := _lacking(ledger, chosen, observer):
+        if lacking := _lacking(ledger, chosen, folds, observer):
             raise OrchestratorError(
-                f"Training {lacking[0].id} again failed or diverged. See {store.log}."
+                f"Training {lacking[0].configuration.id} again failed or diverged. See {store.log}."
             )
     return ledger, chosen
 
@@ -109,4 +116,4 @@ def store_gallery(store: Store, listing: Listing, observer: Observer, *, trust_c
         from orchestrator.inference.gallery import make_gallery
 
         ledger, _ = with_weights(store, [leader], observer, trust_code=trust_code)
-        store.gallery.write_json(make_gallery(ledger, leader, listing.images.file.tolist()))
+        store.gallery.write_json(make_gallery(ledger, leader, listing))

@@ -33,7 +33,7 @@ class Tracker:
     def recount(self, at_once: int) -> None:
         """`at_once` is how many packs can run side by side."""
         self.at_once = at_once
-        planner, folds = self.planner, self.planner.ledger.folds.count
+        planner = self.planner
         unfinished, self.expected = planner.unfinished(), planner.expected()
         self.fits = {fit.key: fit for fit in planner.with_ancestors(unfinished)}
         self.left = {key: self._work_left(key) for key in self.fits}
@@ -42,9 +42,7 @@ class Tracker:
             self.work_left[self._kind(key)] += work
         self.counted = {fit.key for fit in unfinished}
         finished = sum(len(planner.ledger.results(one.id)) for one in planner.contenders)
-        self.total = (
-            len(planner.contenders) * folds if planner.retrain else finished + len(unfinished)
-        )
+        self.total = len(planner.retrain) or finished + len(unfinished)
         trials = 0 if planner.retrain else planner.sweep.search.trials or 0
         self.unproposed = max(0, trials - len(planner.contenders))
         self._axes = axes(planner.ledger)

@@ -25,7 +25,7 @@ class Workers:
         self._is_warm = False
         self._first_jobs: list[Job] = []  # for whichever workers start first
 
-    def _likely_resources(self) -> tuple[dict[str, float], int]:
+    def likely_resources(self) -> tuple[dict[str, float], int]:
         """What packs will ask for, and how many at once. Only such workers are handed on."""
         placement, sweep = self.machines.untried_placement(), self.sweep
         known, grid = sweep.known_configurations, sweep.search.method == "grid"
@@ -43,7 +43,7 @@ class Workers:
         if self._is_warm or not self.machines.engine.is_private or self.sweep.resources.workers > 1:
             return
         self._is_warm = True
-        resources, count = self._likely_resources()
+        resources, count = self.likely_resources()
         frozen = all(one.backbone_is_pristine for one in self.sweep.known_configurations)
         shares = self.shares_views(images)
         most = useful_workers(self.sweep, images) if shares else math.inf
@@ -82,7 +82,7 @@ class Workers:
 
     def _start_in_trials(self) -> None:
         while self._first_jobs:
-            self.machines.engine.train(self._first_jobs.pop(0), self._likely_resources()[0], 1)
+            self.machines.engine.train(self._first_jobs.pop(0), self.likely_resources()[0], 1)
 
     def fetch_weights(self, configurations: list[Configuration]) -> None:
         with self.fetching_weights(configurations):

@@ -75,17 +75,21 @@ class Planner:
         ledger: Ledger,
         sweep: Sweep,
         given_up: Collection[FitKey] = (),
-        retrain: Sequence[Configuration] = (),
+        retrain: Sequence[Fit] = (),
     ) -> None:
-        """With `retrain`, it plans only what gives those configurations their weights again."""
+        """With `retrain`, it plans only what gives those fits their weights."""
         self.ledger, self.sweep, self.given_up, self.retrain = ledger, sweep, given_up, retrain
         search = sweep.search
         self.racing = search.race and not retrain
         self.halving = (
             Halving(ledger, ensemble=search.ensemble) if search.halving and not retrain else None
         )
-        if retrain or sweep.search.method == "grid":
-            self.contenders = list(retrain or sweep.space.grid)
+        if retrain:
+            self.contenders = list(
+                {fit.configuration.id: fit.configuration for fit in retrain}.values()
+            )
+        elif sweep.search.method == "grid":
+            self.contenders = list(sweep.space.grid)
         else:
             stored = map(Configuration, ledger.settings.values())
             self.contenders = [one for one in stored if sweep.space.locate(one)]
@@ -157,7 +161,7 @@ class Planner:
 
     def _unfinished(self, configurations: Iterable[Configuration], folds: int) -> list[Fit]:
         """Configuration by configuration, so that complete ones arrive early."""
-        fits = (Fit(one, fold) for one in configurations for fold in range(folds))
+        fits = self.retrain or (Fit(one, fold) for one in configurations for fold in range(folds))
         return [fit for fit in fits if not self.is_done(fit) and fit.key not in self.given_up]
 
     def _first_steps(self, fit: Fit) -> Iterator[Fit | ParentDiverged | ParentFailed]:

@@ -11,7 +11,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from orchestrator.stats.findings import IGNORED, FindingScores, FindingsFold
-from orchestrator.stats.metrics import FEWEST_PATIENTS, Fold, Scores, effective_patients
+from orchestrator.stats.metrics import (
+    FEWEST_PATIENTS,
+    SMALLEST_PROBABILITY,
+    Fold,
+    Scores,
+    effective_patients,
+)
 from orchestrator.stats.names import LOSSES, OWN_LOSS, TASK_METRICS, Loss, MetricSet
 from orchestrator.stats.thresholds import cross_fitted, youden
 
@@ -129,6 +135,12 @@ class Task:
         """bool [images, classes]"""
         return self.sides(probabilities.argmax(1))[0]
 
+    def temper(self, probabilities: np.ndarray, temperature: float) -> np.ndarray:
+        """As if the logits were divided by it, which changes no order within an image."""
+        logits = np.log(np.maximum(probabilities, 1e-30), dtype=float) / temperature
+        powers = np.exp(logits - logits.max(-1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True)
+
     def in_words(self, marked: np.ndarray) -> list[str]:
         """From bool [images, classes]."""
         names = np.array(self.classes)
@@ -233,6 +245,10 @@ class Multilabel(Task):
     def calls(self, probabilities: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
         assert thresholds is not None
         return probabilities >= thresholds
+
+    def temper(self, probabilities: np.ndarray, temperature: float) -> np.ndarray:
+        clipped = probabilities.astype(float).clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+        return 1 / (1 + (1 / clipped - 1) ** (1 / temperature))
 
     def explained(self, probabilities: np.ndarray) -> list[int]:
         return list(range(len(self.classes)))

@@ -1,5 +1,7 @@
 """The probability from which a finding is called."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 NEVER = 2.0  # no probability reaches it
@@ -26,6 +28,24 @@ def youden(sides: np.ndarray, probabilities: np.ndarray, subsets: np.ndarray) ->
     return found
 
 
+def _parts(
+    folds: np.ndarray, groups: np.ndarray, repeats: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each repeat's rows, and their folds from 0. A single split's patients are dealt into two."""
+    for repeat in np.unique(repeats):
+        rows = np.flatnonzero(repeats == repeat)
+        parts = np.unique(folds[rows], return_inverse=True)[1]
+        yield rows, parts if parts.any() else np.unique(groups[rows], return_inverse=True)[1] % 2
+
+
+def cross_parts(
+    folds: np.ndarray, groups: np.ndarray, repeats: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows to score, each with the rows that may set what they are scored by."""
+    for rows, parts in _parts(folds, groups, repeats):
+        yield from ((rows[parts == part], rows[parts != part]) for part in np.unique(parts))
+
+
 def cross_fitted(
     sides: np.ndarray,
     folds: np.ndarray,
@@ -33,18 +53,10 @@ def cross_fitted(
     groups: np.ndarray,
     repeats: np.ndarray,
 ) -> np.ndarray:
-    """[models, images, classes], from the other folds of each image's repeat.
-
-    A single split has none, so there each half of the patients serves the other.
-    """
+    """[models, images, classes]: Youden's, from the other parts of each image's repeat."""
     found = np.empty_like(probabilities)
-    for repeat in np.unique(repeats):
-        rows = np.flatnonzero(repeats == repeat)
-        parts = np.unique(folds[rows], return_inverse=True)[1]
-        if not parts.any():
-            parts = np.unique(groups[rows], return_inverse=True)[1] % 2
+    for rows, parts in _parts(folds, groups, repeats):
         others = parts != np.arange(parts.max() + 1)[:, None]
-        found[:, rows] = youden(sides[:, rows], probabilities[:, rows], others)[parts].swapaxes(
-            0, 1
-        )
+        by_part = youden(sides[:, rows], probabilities[:, rows], others)
+        found[:, rows] = by_part[parts].swapaxes(0, 1)
     return found

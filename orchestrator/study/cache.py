@@ -62,7 +62,7 @@ class Shards:
 def pixel_shards(store: Store, info: dict[str, Any], framing: Framing) -> Shards:
     size, *others = framing
     name = f"pixels/{info['key']}/{size}x{size}x{info['channels']}"
-    name += "".join(f"-{one}" for one in others) if framing != Framing(size) else ""
+    name += "".join(f"-{one}" for one in others if one) if framing != Framing(size) else ""
     return Shards(store.cache / name, info["images"])
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from orchestrator.data.folds import REFIT
 from orchestrator.errors import InputError, bullets
 from orchestrator.shelf import Shelf
 from orchestrator.storage import Location
@@ -16,7 +17,15 @@ from orchestrator.sweep.configuration import Configuration, id_of, lineage, with
 from orchestrator.sweep.schema import Search
 
 STATES = ("complete", "dropped", "pending", "failed", "diverged")
-JOURNALS = ("configurations", "races", "halvings", "failures", "ensembles", *SCORED)
+JOURNALS: tuple[str, ...] = (
+    "configurations",
+    "races",
+    "halvings",
+    "failures",
+    "ensembles",
+    *SCORED,
+)
+JOURNALS += ("occlusions", "sensitivities")
 
 FitKey = tuple[str, int]
 
@@ -33,6 +42,8 @@ class Ledger:
         self.halvings: list[dict[str, Any]] = []
         self.drops_by: dict[str, dict[str, dict[str, Any]]] = {}  # rule, then configuration
         self.drops: dict[str, dict[str, Any]] = {}
+        self.occlusions: dict[str, dict[str, Any]] = {}
+        self.sensitivities: dict[str, dict[str, float]] = {}  # the last that `export` was asked
         self.pauses: dict[FitKey, dict[int, Result]] = {}  # by the epochs trained
         self.failures: dict[FitKey, dict[str, Any]] = {}
         self._trained: dict[FitKey, list[Result]] = defaultdict(list)
@@ -52,6 +63,9 @@ class Ledger:
             records.extend(record for record in unread if record["metric"] == self.metric)
         for failure in self._journals["failures"].unread_json():
             self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
+        self.occlusions |= {r["config_id"]: r for r in self._journals["occlusions"].unread_json()}
+        for record in self._journals["sensitivities"].unread_json():
+            self.sensitivities[record["config_id"]] = record["wanted"]
         self.read_results()
         for ensemble in self._journals["ensembles"].unread_json():
             if len(ensemble["members"]) == self.folds.count:  # or repeats have been added since
@@ -62,7 +76,11 @@ class Ledger:
 
     def _find_drops(self) -> None:
         """Losing to a configuration that went on to diverge is no reason to stay out."""
-        diverged = {result.config_id for result in self.all_trainings() if result.diverged}
+        diverged = {
+            result.config_id
+            for result in self.all_trainings()
+            if result.diverged and result.fold != REFIT
+        }
         raced = {
             name: drop
             for record in self.rounds

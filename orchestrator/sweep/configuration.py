@@ -56,6 +56,8 @@ class Framing(NamedTuple):
     size: int
     resize: str = "stretch"
     equalize: str = "none"
+    region: str = "whole"
+    hidden: str = ""  # in a test of the model: the "chest", or the "rest"
 
 
 class Head(Section, place="training.head"):
@@ -123,11 +125,12 @@ class Phase(Section, place="training"):
     layer_decay: Annotated[Number, Field(gt=0, le=1)] = 1.0
     resize: Annotated[str, one_of(("stretch", "pad", "crop"))] = "stretch"
     equalize: Annotated[str, one_of(("none", "clahe", "histogram"))] = "none"
+    region: Annotated[str, one_of(("whole", "lungs", "outside"))] = "whole"
     fraction: Annotated[Number, Field(gt=0, le=1)] = 1.0
 
     @property
     def framing(self) -> Framing:
-        return Framing(self.image_size, self.resize, self.equalize)
+        return Framing(self.image_size, self.resize, self.equalize, self.region)
 
     @property
     def backbones(self) -> list[str]:

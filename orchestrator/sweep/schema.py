@@ -64,6 +64,7 @@ class Source(Section):
     columns: Columns = Columns()
     where: dict[str, Texts] = Field(default_factory=dict)
     split: Annotated[str, one_of(("train", "validation", "test"))] | None = None
+    masks: str | None = None
     label: str | None = None
     label_pattern: Annotated[str, AfterValidator(_pattern)] | None = None
 
@@ -155,6 +156,7 @@ class Report(Section, place="report"):
     subgroups: Texts = ()
     specificity: Fraction = 0.9
     configurations: Texts = ()
+    occlusion: bool = True
 
 
 class _Block(Section):
@@ -210,6 +212,10 @@ class Sweep:
         if not (kept := [block | {WITH_GPUS: 0} for block, wanted in pairs if wanted <= have]):
             raise InputError(f"training: every block wants more than {have} GPUs. Lower with_gpus.")
         return Sweep(self.written | {"training": kept}, self.base)
+
+    @property
+    def needs_masks(self) -> bool:
+        return any(p.region != "whole" for one in self.known_configurations for p in one.phases)
 
     @property
     def parts(self) -> set[Part]:

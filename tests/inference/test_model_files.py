@@ -29,7 +29,7 @@ def exports(tmp_path_factory):
         settings = [f"data.focus={focus}", "validation.folds=2"]
         with without_ray():
             orchestrator.run(sweep, study := folder / f"{name}-study", overrides=settings)
-        orchestrator.export(study, folder / name)
+        orchestrator.export(study, folder / name, calibrate=False)
     return folder
 
 
@@ -81,7 +81,7 @@ def test_a_model_without_checksums_is_judged_by_what_its_files_hold(old, change,
 def test_a_model_without_checksums_takes_no_fold_of_a_later_export(old, tmp_path):
     study = shutil.copytree(OLD / "study", tmp_path / "study")
     name = json.loads((old / "model.json").read_text())["config_id"]
-    orchestrator.export(study, tmp_path / "new", config=name)
+    orchestrator.export(study, tmp_path / "new", config=name, calibrate=False)
     shutil.copy(tmp_path / "new/fold-0.safetensors", old)
     with pytest.raises(InputError, match=r"fold-0\.safetensors is not the one"):
         orchestrator.predict(old, FILM)

@@ -49,7 +49,7 @@ def test_an_exported_model_reproduces_the_study_and_explains_itself(kind, phanto
     (name,) = set(report.table("ensembles").config_id) or report.leaderboard.config_id
     stored = report.predictions[report.predictions.config_id == name]
     sealed = probabilities(report, name, "test").droplevel(0)
-    orchestrator.export(tmp_path / "study", tmp_path / "model", config=name)
+    orchestrator.export(tmp_path / "study", tmp_path / "model", config=name, calibrate=False)
     shutil.rmtree(tmp_path / "study")
     model = Model.from_folder(Location.of(tmp_path / "model"))
     for fold, rows in stored[stored.split == "validation"].groupby("fold"):
@@ -88,15 +88,15 @@ def test_weights_are_kept_for_the_best_and_trained_again_for_others(phantoms, tm
     board, before = report.leaderboard, probabilities(report)
     assert len(list(study.glob("weights/*"))) == 3
     here.clear()
-    orchestrator.export(study, tmp_path / "best")
+    orchestrator.export(study, tmp_path / "best", calibrate=False)
     assert not here and "trained again" not in (tmp_path / "best/README.md").read_text()
-    orchestrator.export(study, tmp_path / "worst", config=board.config_id[2])
+    orchestrator.export(study, tmp_path / "worst", config=board.config_id[2], calibrate=False)
     assert trained(here) == [(board.config_id[2], fold) for fold in range(3)]
     card = (tmp_path / "worst/README.md").read_text()
     assert "trained again" in card and f"| AUC | {board.auc[2]:.3f}" in card
     assert_same_predictions(before, probabilities(orchestrator.open_study(study)), 0)
     with pytest.raises(InputError, match="not empty"):
-        orchestrator.export(study, tmp_path / "best")
+        orchestrator.export(study, tmp_path / "best", calibrate=False)
 
 
 def test_damaged_weights_are_trained_again(study, tmp_path, here):
@@ -107,7 +107,7 @@ def test_damaged_weights_are_trained_again(study, tmp_path, here):
 
 
 def test_predict_needs_no_ray_and_keeps_text_as_text(study, phantoms, tmp_path):
-    orchestrator.export(study, tmp_path / "model")
+    orchestrator.export(study, tmp_path / "model", calibrate=False)
     (tmp_path / "new").mkdir()
     shutil.copy(next(phantoms.glob("*/*.png")), tmp_path / "new/=SUM(1,2).png")
     script = (
@@ -164,7 +164,7 @@ def test_grad_cam_agrees_with_the_library_and_peaks_on_lesions(tmp_path, here):
         sweep, tmp_path / "study", overrides=["validation.folds=1"]
     ).leaderboard
     for pool, name in zip(board["head.pool"], board.config_id, strict=True):
-        orchestrator.export(tmp_path / "study", tmp_path / pool, config=name)
+        orchestrator.export(tmp_path / "study", tmp_path / pool, config=name, calibrate=False)
     unseen = make_phantoms(tmp_path / "unseen", patients=30, size=224, seed=1, contrast=4)
     lesions = {
         n: v[0]
@@ -220,5 +220,5 @@ def test_an_external_set_is_read_with_the_studys_patient_pattern(phantoms, tmp_p
     with pytest.raises(InputError, match="--other-patients"):
         orchestrator.evaluate(study, outside, observer=(notices := Notices()))
     assert "The study also has 6 patient ids" in notices.text
-    orchestrator.export(study, tmp_path / "model")
+    orchestrator.export(study, tmp_path / "model", calibrate=False)
     assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1

@@ -163,7 +163,7 @@ def test_more_repeats_train_only_the_new_ones(phantoms, tmp_path, here, thrice, 
     assert len(trained(here)) == 4 * 6
     with pytest.raises(InputError, match="repeats was 3"):
         orchestrator.resume(tmp_path, overrides=["validation.repeats=2"])
-    leader = orchestrator.export(tmp_path, tmp_path / "model")
+    leader = orchestrator.export(tmp_path, tmp_path / "model", calibrate=False)
     sealed = raised.predictions.query(f"config_id == {leader!r} and split == 'test'").set_index(
         "image"
     )

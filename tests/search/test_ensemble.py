@@ -56,7 +56,7 @@ def test_the_ensemble_is_a_row_that_averages_its_members(study, phantoms, tmp_pa
 
     outside = make_phantoms(tmp_path / "outside", patients=4, size=64, seed=1)
     report = orchestrator.evaluate(study, outside, other_patients=True)
-    orchestrator.export(study, tmp_path / "model", config=name)
+    orchestrator.export(study, tmp_path / "model", config=name, calibrate=False)
     for split, folder in (("test", phantoms), ("outside", outside)):
         scored = probabilities(report, name, split).loc[name]
         predicted = orchestrator.predict(tmp_path / "model", folder).set_index("image")
@@ -70,7 +70,9 @@ def test_the_ensemble_is_a_row_that_averages_its_members(study, phantoms, tmp_pa
 def test_members_on_one_frozen_backbone_run_it_once(phantoms, tmp_path, here, monkeypatch):
     sweep = tiny_sweep(phantoms, lr=[1e-3, 1e-2])
     report = orchestrator.run(sweep, tmp_path / "study", overrides=ENSEMBLE)
-    orchestrator.export(tmp_path / "study", tmp_path / "model", config=ensemble_of(report)[0])
+    orchestrator.export(
+        tmp_path / "study", tmp_path / "model", config=ensemble_of(report)[0], calibrate=False
+    )
     seen, output = [], Backbone.output
     monkeypatch.setattr(Backbone, "output", lambda self, x: seen.append(len(x)) or output(self, x))
     assert len(orchestrator.predict(tmp_path / "model", phantoms)) == sum(seen)
@@ -93,7 +95,7 @@ def test_members_keep_their_weights_and_old_ensembles_stay(phantoms, tmp_path, h
     report = orchestrator.run(sweep, study := tmp_path / "study", overrides=settings, images=True)
     name, _ = ensemble_of(report)
     before = probabilities(report, name)
-    orchestrator.export(study, tmp_path / "model", config=name)
+    orchestrator.export(study, tmp_path / "model", config=name, calibrate=False)
     assert len(trained(here)) == 4 * 3
     wider = orchestrator.resume(study, overrides=["training.trainable=head", "training.epochs=30"])
     assert_same_predictions(probabilities(wider, name), before, 0)

@@ -35,7 +35,7 @@ def test_the_study_opens_whole_and_extends(old, here):
 
 def test_its_weights_and_its_exported_model_predict_as_they_did(old):
     (ensemble,) = set(orchestrator.open_study(old / "study").table("ensembles").config_id)
-    orchestrator.export(old / "study", old / "again", config=ensemble)
+    orchestrator.export(old / "study", old / "again", config=ensemble, calibrate=False)
     wanted = expected("outside").loc[ensemble]
     for model in ("model", "again"):
         found = (

@@ -141,7 +141,7 @@ def test_preprocessing_is_shared_and_travels_with_the_model(own_phantoms, tmp_pa
     assert report.leaderboard.log_loss.nunique() == 8
     name = report.leaderboard.query("resize == 'pad' and equalize == 'clahe'").config_id.iloc[0]
     sealed = probabilities(orchestrator.report(study, configs=[name]), name, "test").droplevel(0)
-    orchestrator.export(study, tmp_path / "model", config=name)
+    orchestrator.export(study, tmp_path / "model", config=name, calibrate=False)
     found = (
         orchestrator.predict(tmp_path / "model", own_phantoms).set_index("image").filter(like="p_")
     )

@@ -1,0 +1,35 @@
+"""What turns probabilities into decisions: a temperature, and thresholds for a sensitivity."""
+
+import math
+
+import numpy as np
+
+from orchestrator.stats.tasks import Task
+
+TEMPERATURES = (0.05, 20.0)
+
+
+def fit_temperature(task: Task, labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The one with the lowest log loss."""
+    from scipy.optimize import minimize_scalar
+
+    # Platt's allowance for an error yet unseen, or a perfect model would become certain.
+    unseen = 1 / (len(labels) + 2)
+
+    def loss(log_temperature: float) -> float:
+        tempered = task.temper(probabilities, math.exp(log_temperature))
+        spread = -np.log(np.maximum(tempered, 1e-300)).mean()
+        return task.pool([task.fold(labels, tempered[None])]).log_loss().item() + unseen * spread
+
+    return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
+
+
+def threshold_for(sensitivity: float, positives: np.ndarray) -> float:
+    """A new positive reaches it with at least that chance, as in conformal prediction.
+
+    With too few positives for that, it is the lowest of their scores.
+    """
+    if not len(positives):
+        return math.nan
+    misses = math.floor((1 - sensitivity) * (len(positives) + 1) + 1e-9)
+    return float(np.sort(positives)[max(0, misses - 1)])
