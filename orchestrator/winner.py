@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -87,7 +88,8 @@ def export(
     exporting.export_model(ledger, chosen, model, wishes, card, folder, finish)
     if wanted:
         with suppress(OSError):  # for the study's report, unless the study is read-only
-            ledger.record("sensitivities", {"config_id": chosen, "wanted": wanted})
+            asked = {"config_id": chosen, "wanted": wanted, "time": time.time()}
+            ledger.record("sensitivities", asked)
     return chosen
 
 

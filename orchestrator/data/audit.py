@@ -210,10 +210,10 @@ def alarms(found: dict[str, Any]) -> list[str]:
     if own := found.get("from_one_source") or seeming:
         verb = "comes" if found.get("from_one_source") else "seems, by its files, to come"
         sentences.append(
-            f"{'Each of ' * bool(own[1:])}{listed(own)} {verb} from a source of its own. No setting "
-            "can mend that, not even a lung mask, since a source leaves its mark on every pixel. "
-            "It takes other data: each class from several sources, and each source with several "
-            "classes."
+            f"{'Each of ' * bool(own[1:])}{listed(own)} {verb} from a source of its own. No "
+            "setting can mend that, not even a lung mask, since a source leaves its mark on every "
+            "pixel. It takes other data: each class from several sources, and each source with "
+            "several classes."
         )
     if lone := found.get("at_one_site"):
         sentences.append(

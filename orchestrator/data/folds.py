@@ -12,7 +12,7 @@ from orchestrator.sweep.schedules import SCHEDULES, Run
 
 # Besides the folds 0, 1, ... an image can have one of these places.
 TRAIN_ONLY, TEST, EXCLUDED = -1, -2, -3
-# The fold of a refit, which trains on all but the test set. It is scored only to see that it is finite.
+# A refit's fold. It trains on all but the test set, and is scored only to see that it is finite.
 REFIT, ROWS_TO_TRY = 10**6, 16
 INNER_SHARE = 0.15
 TRIES = 20

@@ -49,7 +49,7 @@ def frame(
 ) -> np.ndarray:
     """uint8 [channels, size, size].
 
-    What is hidden goes first, so that none of it blurs in or sways the equalizing, and padding last.
+    Hiding comes first, so that nothing hidden blurs in or sways the equalizing, and padding last.
     """
     mode, size = "L" if channels == 1 else "RGB", framing.size
     image = image if image.mode == mode else image.convert(mode)

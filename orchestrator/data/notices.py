@@ -27,10 +27,10 @@ def blank_films(names: Iterable[str], facts: pd.DataFrame) -> list[str]:
 
 def reading_notices(listing: Listing, facts: pd.DataFrame) -> list[str]:
     faults = mask_faults(listing.images.image, facts.mask_problem)
-    unused = f"Lung masks are not used, for want of one for {count(len(faults), 'image')}.{bullets(faults)}"
+    unused = f"Lung masks are not used, for want of one for {count(len(faults), 'image')}."
     return [
         *listing.notes,
         *listing.merged,
-        *[unused] * bool(faults),
+        *[unused + bullets(faults)] * bool(faults),
         *blank_films(listing.images.image, facts),
     ]

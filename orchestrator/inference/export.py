@@ -70,7 +70,7 @@ def parse_sensitivities(
     for name, share in pairs:
         if str(name).strip().casefold() not in known:
             raise InputError(
-                f"--sensitivity takes CLASS=0.95, and '{name}' is no class. {suggest(name, classes)}"
+                f"--sensitivity CLASS=0.95: '{name}' is no class. {suggest(name, classes)}"
             )
         try:
             number = float(share)

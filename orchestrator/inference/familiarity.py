@@ -1,4 +1,4 @@
-"""Tells pictures that are unlike the training films, from statistics of all those films together."""
+"""Tells pictures that are unlike the training films, from statistics of them all together."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self

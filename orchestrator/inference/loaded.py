@@ -39,8 +39,8 @@ def _picture(array: np.ndarray) -> Image.Image:
     is_plain = array.dtype == np.uint8 and array.ndim >= 2 and array.shape[2:] in ((), (3,), (4,))
     if not (array.size and (is_deep or is_plain)):
         raise InputError(
-            f"An array of {array.dtype} and shape {array.shape} is no image. Give [height, width] or "
-            "[height, width, 3], as uint8, as floats from 0 to 1, or in grey as uint16."
+            f"An array of {array.dtype} and shape {array.shape} is no image. Give [height, width] "
+            "or [height, width, 3], as uint8, as floats from 0 to 1, or in grey as uint16."
         )
     return Image.fromarray(array)
 

@@ -57,7 +57,7 @@ class Model(SavedModel):
         return self.task.temper(scores, self.temperature).astype(np.float32)
 
     def probabilities(self, pixels: Pixels, files: Sequence[str]) -> np.ndarray:
-        """The folds' mean, [files, classes], before calibration. Every prediction comes from here."""
+        """The folds' mean, [files, classes], uncalibrated. Every prediction comes from here."""
         scores = self.fold_probabilities(pixels).mean(0)
         if not (finite := np.isfinite(scores).all(1)).all():
             mend = "Leave out --fast, or use" if self.fast else "Use"

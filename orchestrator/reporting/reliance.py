@@ -23,7 +23,8 @@ def occlusion(analysis: Analysis, only: str | None = None) -> Iterator[Table]:
                 [words(label), *(score(row, "auc") for _, row in own.iterrows())]
                 for label, own in part.groupby("label", sort=False)
             ]
-            note = f"On {part.images.iloc[0]:,} held-out images. The chest is found by {part.chest.iloc[0]}."
+            first = part.iloc[0]
+            note = f"On {first.images:,} held-out images. The chest is found by {first.chest}."
             caption = f"AUC of {named(analysis, name).text}, when it is shown"
             yield Table(caption, [analysis.source.task.noun, *SHOWN], rows, note)
 
@@ -45,15 +46,16 @@ def decisions(analysis: Analysis, name: str | None) -> Iterator[Table]:
         for when in ("before", "after")
         if f"{key}_{when}" in calibrated
     ]
+    temperature = calibrated.temperature.iloc[0]
     yield Table(
-        f"Calibration of {name_of(analysis, name)}, with a temperature of {calibrated.temperature.iloc[0]:.2f}",
+        f"Calibration of {name_of(analysis, name)}, with a temperature of {temperature:.2f}",
         ["images", *(f"{METRICS[key].title} {when}" for key, when in keys)],
         [
             [images(row.split), *(Cell(number(row[f"{k}_{w}"])) for k, w in keys)]
             for _, row in calibrated.iterrows()
         ],
-        "Each fold gets the temperature of the other folds. A test or external set gets that of all "
-        "held-out predictions, on the mean of the fold models, as an export does.",
+        "Each fold gets the temperature of the other folds. A test or external set gets that of "
+        "all held-out predictions, on the mean of the fold models, as an export does.",
     )
     rows = [
         [

@@ -181,9 +181,10 @@ def without_the_chest(analysis: Analysis, name: str | None) -> Iterator[str]:
         f"{label} (AUC {number(row.auc)}, {span(row, 'auc')})"
         for label, row in still_found(analysis.tables["occlusion"], name)
     ]:
+        who = "the leader" if name == analysis.leader else "it"
         yield (
-            f"With the chest hidden, {'the leader' if name == analysis.leader else 'it'} still finds "
-            f"{listed(found[:MOST_CLASSES_LISTED])}. So it reads something other than the lungs."
+            f"With the chest hidden, {who} still finds {listed(found[:MOST_CLASSES_LISTED])}. "
+            "So it reads something other than the lungs."
         )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 from orchestrator.data.folds import REFIT
@@ -17,15 +18,10 @@ from orchestrator.sweep.configuration import Configuration, id_of, lineage, with
 from orchestrator.sweep.schema import Search
 
 STATES = ("complete", "dropped", "pending", "failed", "diverged")
-JOURNALS: tuple[str, ...] = (
-    "configurations",
-    "races",
-    "halvings",
-    "failures",
-    "ensembles",
-    *SCORED,
+JOURNALS = (
+    *("configurations", "races", "halvings", "failures", "ensembles"),
+    *("occlusions", "sensitivities", *SCORED),
 )
-JOURNALS += ("occlusions", "sensitivities")
 
 FitKey = tuple[str, int]
 
@@ -64,7 +60,7 @@ class Ledger:
         for failure in self._journals["failures"].unread_json():
             self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
         self.occlusions |= {r["config_id"]: r for r in self._journals["occlusions"].unread_json()}
-        for record in self._journals["sensitivities"].unread_json():
+        for record in sorted(self._journals["sensitivities"].unread_json(), key=itemgetter("time")):
             self.sensitivities[record["config_id"]] = record["wanted"]
         self.read_results()
         for ensemble in self._journals["ensembles"].unread_json():
