@@ -34,16 +34,15 @@ def evaluate(
     """Scores an external set with the leader, each backbone's best and `configs`."""
     from orchestrator.data import dataframes
     from orchestrator.inference import external
-    from orchestrator.run.retraining import with_weights
+    from orchestrator.run.retraining import choose, give_weights
     from orchestrator.study.store import Store
 
     store, observer = Store.open(study), observer or usual_observer()
     with dataframes.as_file(None, data) as (_, data, table):
         name, root = (name or "external", ".") if table else (name, None)
         wanted = external.prepare(store, data, name, overrides, root)
-    ledger, chosen = with_weights(
-        store, many(configs), observer, finalists=True, trust_code=trust_code
-    )
+    ledger, chosen = choose(store, many(configs), finalists=True)
+    give_weights(ledger, chosen, observer, trust_code=trust_code)
     external.evaluate_set(ledger, chosen, wanted, observer, other_patients=other_patients)
     return open_study(study)
 
@@ -64,32 +63,41 @@ def export(
     from orchestrator.inference import export as exporting
     from orchestrator.inference.card import model_card
     from orchestrator.reporting.build import evidence_for
-    from orchestrator.run.retraining import with_weights
+    from orchestrator.run.retraining import choose, give_weights
+    from orchestrator.stats.decisions import Wishes
     from orchestrator.storage import Location
     from orchestrator.study.store import Store
+    from orchestrator.sweep.configuration import Configuration
 
     store, observer = Store.open(study), observer or usual_observer()
     exporting.check_destination(folder := Location.of(out))
     wanted = exporting.parse_sensitivities(sensitivity, store.info["classes"])
-    wishes, named = exporting.Wishes(wanted, calibrate, refit), [config] if config else []
-    ledger, (chosen,) = with_weights(store, named, observer, refit=refit, trust_code=trust_code)
-    model = exporting.prepare_model(ledger, chosen, wishes)
+    exporting.check_sensitivities(store.folds, wanted)
+    wishes = Wishes(wanted, calibrate)
+    ledger, (chosen,) = choose(store, [config] if config else [])
     if onnx:
         from orchestrator.inference.onnx import check_exportable, write_onnx
 
-        check_exportable(model)
+        check_exportable(Configuration(ledger.settings[one]) for one in ledger.members(chosen))
+    give_weights(ledger, [chosen], observer, trust_code=trust_code, refit=refit)
+    model = exporting.prepare_model(ledger, chosen, wishes, refit=refit)
+    if model.familiar is None:
+        observer.notice(
+            "This model cannot tell unfamiliar pictures. For one that can, resume the study "
+            "within reach of its images, and export again."
+        )
 
     def finish() -> None:
         if onnx:
             write_onnx(_open(out, False, trust_code, observer), folder / "model.onnx")
 
-    evidence = evidence_for(store, report_options(store.read_sweep()), chosen, wanted)
-    card = model_card(ledger, chosen, model, evidence, refit=refit)
+    evidence = evidence_for(store, report_options(store.read_sweep()), chosen, wishes)
+    card = model_card(ledger, chosen, model, evidence)
     exporting.export_model(ledger, chosen, model, wishes, card, folder, finish)
     if wanted:
         with suppress(OSError):  # for the study's report, unless the study is read-only
-            asked = {"config_id": chosen, "wanted": wanted, "time": time.time()}
-            ledger.record("sensitivities", asked)
+            asked = {"config_id": chosen, "time": time.time()} | wishes._asdict()
+            ledger.record("wishes", asked)
     return chosen
 
 
@@ -136,7 +144,7 @@ def predict(
         prediction.check_table_name(file)
     opened = _open(model, fast, trust_code, observer)
     files = prediction.gather(many(images), opened.observer)
-    table = prediction.predict_files(opened, files, prediction.find_masks(files, masks))
+    table = prediction.predict_files(opened, files, prediction.find_masks(opened, files, masks))
     if file:
         prediction.write_predictions(table, file)
     return table
@@ -159,4 +167,4 @@ def explain(
 
     opened = _open(model, False, trust_code, observer)
     files = gather(many(images), opened.observer)
-    return explain_files(opened, files, find_masks(files, masks), Location.of(out), label)
+    return explain_files(opened, files, find_masks(opened, files, masks), Location.of(out), label)

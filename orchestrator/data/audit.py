@@ -121,15 +121,19 @@ def audit_again(dataset: Dataset, sketches: np.ndarray | None) -> Dataset:
 
 def _from_one_source(
     images: pd.DataFrame, classes: Sequence[str], positive: np.ndarray, negative: np.ndarray
-) -> list[str]:
-    """The classes whose images all come from one source, which gives few images without them."""
+) -> list[str] | None:
+    """The classes whose images all come from one source, which gives few images without them.
+
+    None if no column names the sources.
+    """
     found = []
-    for column in (name for name in images if plain(name.removeprefix(COLUMN)) in SOURCE_COLUMNS):
+    columns = [name for name in images if plain(name.removeprefix(COLUMN)) in SOURCE_COLUMNS]
+    for column in columns:
         sources = images[column].fillna("").to_numpy()
         for label, has, lacks in zip(classes, positive.T, negative.T, strict=True):
-            if len(own := set(sources[has])) == 1 and lacks.any():
+            if len(own := set(sources[has])) == 1 and "" not in own and lacks.any():
                 found += [label] * bool(np.mean(sources[lacks] == own.pop()) < FEW_OTHERS)
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(found)) if columns else None
 
 
 def audit(dataset: Dataset, facts: pd.DataFrame) -> dict[str, Any]:
@@ -207,8 +211,9 @@ def alarms(found: dict[str, Any]) -> list[str]:
     by_files = next(one for one in found["shortcuts"] if one["sees"] == "file properties")
     pairs = zip(found["classes"], by_files["class_auc"], strict=True)
     seeming = [entry["label"] for entry, auc in pairs if (auc or 0) >= OWN_SOURCE_AUC]
-    if own := found.get("from_one_source") or seeming:
-        verb = "comes" if found.get("from_one_source") else "seems, by its files, to come"
+    known = found.get("from_one_source")
+    if own := seeming if known is None else known:
+        verb = "comes" if known else "seems, by its files, to come"
         sentences.append(
             f"{'Each of ' * bool(own[1:])}{listed(own)} {verb} from a source of its own. No "
             "setting can mend that, not even a lung mask, since a source leaves its mark on every "

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 
 import pandas as pd
@@ -18,30 +19,33 @@ def _key(name: str) -> str:
     return posixpath.join(folder, re.sub(r"[_-]mask$", "", stem_of(base)))
 
 
-@cache
-def _files_in(folder: str, when: object) -> dict[str, str]:
-    names = (name for name in Location(folder).files() if not name.startswith("."))
-    return {_key(name): f"{folder}/{name}" for name in names}
+def _by_key(folder: Location, films: Container[str] = ()) -> dict[str, str]:
+    files = {name: (folder / name).uri for name in folder.files() if not name.startswith(".")}
+    return {_key(name): file for name, file in files.items() if file not in films}
 
 
 def beside_images(files: Iterable[str]) -> list[str | None]:
     """In a `masks/` folder beside `images/`, under the film's own name."""
-    call, found = object(), list[str | None]()
-    for file in files:
-        home, _, name = file.rpartition("/images/")
-        found.append(_files_in(f"{home}/masks", call).get(_key(name)) if home else None)
-    _files_in.cache_clear()
-    return found
+
+    @cache
+    def masks_in(home: str) -> dict[str, str]:
+        with suppress(OSError):  # nobody asked for them, and access may end at the images
+            return _by_key(Location(f"{home}/masks"))
+        return {}
+
+    places = (file.rpartition("/images/") for file in files)
+    return [masks_in(home).get(_key(name)) if home else None for home, _, name in places]
 
 
-def in_folder(folder: Location, names: Iterable[str]) -> list[str | None]:
-    """By each film's path below it, or else by its name alone if only one mask has that."""
+def in_folder(folder: Location, films: pd.Series) -> list[str | None]:
+    """By the names that index the films: as a path below it, or else as the only such file name."""
     if not folder.is_folder():
         raise InputError(f"--masks: {folder} is not a folder.")
-    by_path = _files_in.__wrapped__(folder.uri, None)
+    by_path = _by_key(folder, set(films))
     stems = pd.Series(list(by_path.values()), list(map(posixpath.basename, by_path)), object)
     by_stem = stems[~stems.index.duplicated(keep=False)].to_dict()
-    return [by_path.get(key) or by_stem.get(posixpath.basename(key)) for key in map(_key, names)]
+    keys = map(_key, films.index)
+    return [by_path.get(key) or by_stem.get(posixpath.basename(key)) for key in keys]
 
 
 def mask_faults(names: Iterable[str], problems: Sequence[object]) -> list[str]:

@@ -13,6 +13,7 @@ from PIL import Image
 from orchestrator.data.decode import MAX_BYTES, Decoded, UnreadableImageError, decode
 from orchestrator.data.framing import frame
 from orchestrator.data.likeness import sketch
+from orchestrator.errors import InputError, bullets
 from orchestrator.storage import Location
 from orchestrator.sweep.configuration import Framing
 
@@ -126,3 +127,15 @@ def in_threads(work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[
             if len(ahead) > threads:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
+
+
+def refuse_changed(
+    files: Sequence[str], facts: Sequence[dict[str, Any]], digests: Sequence[dict[str, str]]
+) -> None:
+    """`digests` has the facts of each file that must be as the study first read them."""
+    for key, what in (("digest", "These images"), ("mask_digest", "The masks of these images")):
+        rows = zip(files, facts, digests, strict=True)
+        if changed := [file for file, now, was in rows if was.get(key, now[key]) != now[key]]:
+            raise InputError(
+                f"{what} have changed since the study began. Restore them.{bullets(changed)}"
+            )

@@ -35,15 +35,17 @@ def _estimate(values: np.ndarray) -> str:
     return "undefined" if np.isnan(score) else f"{score:.3f} ({ends})"
 
 
-def _training(ledger: Ledger, config_id: str) -> Iterator[str]:
+def _training(ledger: Ledger, config_id: str, refit: bool) -> Iterator[str]:
     names = ledger.members(config_id)
     each = [columns(ledger.settings[name]) for name in names]
     for name, settings in zip(names, each, strict=True):
-        if config_id in ledger.ensembles:
+        if config_id in ledger.ensembles and not refit:
             settings["folds"] = [
                 f for f, some in enumerate(ledger.ensembles[config_id]) if name in some
             ]
-    if config_id in ledger.ensembles:
+    if config_id in ledger.ensembles and refit:
+        yield "It is the mean of these members. In the scores, each fold had its own choice."
+    elif config_id in ledger.ensembles:
         yield "Each fold model is the mean of the members that the other folds chose for it."
     keys = (key for key in each[0] if "." not in key)
     yield _table(["setting", *names], [[key, *(show(one[key]) for one in each)] for key in keys])
@@ -62,10 +64,10 @@ def _from_report(heading: str, tables: Sequence["Table"], otherwise: str) -> Ite
         yield otherwise
 
 
-def _use(model: SavedModel, refit: bool) -> Iterator[str]:
-    if refit:
+def _use(model: SavedModel) -> Iterator[str]:
+    if model.is_refit:
         yield (
-            "It was trained once more, on all the training images. **Every score below is "
+            "Its recipe was trained once more, with no fold held out. **Every score below is "
             "inherited** from the fold models of the same recipe, on the test and external sets "
             "too, and so are its temperature and thresholds. None was measured on these weights."
         )
@@ -81,9 +83,7 @@ def _use(model: SavedModel, refit: bool) -> Iterator[str]:
     yield f"```sh\norchestrator predict THIS_FOLDER IMAGES{masks} --out predictions.csv\n```"
 
 
-def model_card(
-    ledger: Ledger, config_id: str, model: SavedModel, evidence: "Evidence", *, refit: bool
-) -> str:
+def model_card(ledger: Ledger, config_id: str, model: SavedModel, evidence: "Evidence") -> str:
     """Its scores are those of the exported weights, even if they were trained a second time."""
     folds, info = ledger.folds, ledger.store.info
     held = HeldOut.of(ledger, config_id)
@@ -114,14 +114,17 @@ def model_card(
         )
     if info["synthetic"]:
         limits.insert(0, "It was trained on synthetic phantoms, not on radiographs.")
-    if not refit and any(
+    if not model.is_refit and any(
         r is not ledger.result(r.config_id, r.fold) for results in by_fold for r in results
     ):
-        limits.append("Its weights were trained again for export, and scored again for this card.")
+        limits.append(
+            "Its weights were trained again for export, and scored again under Held-out scores. "
+            "The corrected score, the test set and the calibration are the first training's."
+        )
     parts = [
         f"# Chest X-ray classifier {config_id}",
         "**A research tool, not a diagnostic device.**",
-        *_use(model, refit),
+        *_use(model),
         "## Held-out scores\n\nWith 95% intervals that resample patients.",
         _table(["metric", "score"], overall),
         _table([folds.task.noun, "images", *measures], classes),
@@ -133,6 +136,6 @@ def model_card(
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
         "## Training",
-        *_training(ledger, config_id),
+        *_training(ledger, config_id, model.is_refit),
     ]
     return "\n\n".join(parts) + "\n"

@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from orchestrator.data.folds import TRAIN_ONLY
+from orchestrator.data.folds import TRAIN_ONLY, Folds
 from orchestrator.errors import InputError, suggest
 from orchestrator.inference.familiarity import Familiar
 from orchestrator.inference.held_out import HeldOut
 from orchestrator.inference.saved import MODEL_FORMAT, SavedMember, SavedModel, fold_file
-from orchestrator.stats.decisions import fit_temperature, threshold_for
+from orchestrator.stats.decisions import Wishes, decide
+from orchestrator.stats.thresholds import NEVER
 from orchestrator.storage import Location
 from orchestrator.study.arrays import read_header, read_tensors, write_tensors
 from orchestrator.study.code import Code
@@ -82,32 +83,27 @@ def parse_sensitivities(
     return wanted
 
 
-def _decide(model: SavedModel, held: HeldOut, wanted: Mapping[str, float], calibrate: bool) -> None:
-    scores, positive = held.probabilities[0], model.task.sides(held.labels)[0]
-    if calibrate:
-        model.temperature = fit_temperature(model.task, held.labels, scores)
-        scores = model.task.temper(scores, model.temperature)
+def check_sensitivities(folds: Folds, wanted: Mapping[str, float]) -> None:
+    scored = np.unique(folds.scored(range(folds.count))[0])
+    found = dict(zip(folds.classes, folds.task.sides(folds.labels[scored])[0].sum(0), strict=True))
     for name, share in wanted.items():
-        has = positive[:, k := model.classes.index(name)]
-        needed = math.ceil(share / (1 - share) - 1e-9)
-        if (found := len(np.unique(held.rows[has]))) < needed:
+        if found[name] < (needed := math.ceil(share / (1 - share) - 1e-9)):
             raise InputError(
                 f"--sensitivity {name}={share:g} needs {needed:,} held-out images of that class, "
-                f"and the study has {found:,}. Ask for less."
+                f"and the study has {found[name]:,}. Ask for less."
             )
-        model.flags[name] = threshold_for(share, scores[has, k])
 
 
-class Wishes(NamedTuple):
-    sensitivities: Mapping[str, float]
-    calibrate: bool
-    refit: bool
-
-
-def prepare_model(ledger: Ledger, config_id: str, wishes: Wishes) -> SavedModel:
-    """With its decisions made. It refuses what cannot be done, before anything is written."""
-    model = SavedModel.from_study(ledger, config_id, refit=wishes.refit)
-    _decide(model, HeldOut.of(ledger, config_id), wishes.sensitivities, wishes.calibrate)
+def prepare_model(ledger: Ledger, config_id: str, wishes: Wishes, *, refit: bool) -> SavedModel:
+    """With its decisions made."""
+    model = SavedModel.from_study(ledger, config_id, refit=refit)
+    held = HeldOut.of(ledger, config_id)
+    model.temperature, flags = decide(
+        model.task, held.labels, held.probabilities[0], held.repeats, wishes
+    )
+    model.flags = dict(zip(wishes.sensitivities, flags, strict=True))
+    if (raw := model.thresholds) is not None:
+        model.thresholds = np.where(raw == NEVER, raw, model.calibrated(raw))
     if (sketches := read_sketches(ledger.store)) is not None:
         model.familiar = Familiar.of(sketches[ledger.folds.places[0] >= TRAIN_ONLY])
     return model
@@ -138,7 +134,7 @@ def export_model(
             name: {"threshold": threshold, "sensitivity": wishes.sensitivities[name]}
             for name, threshold in model.flags.items()
         },
-        "refit": wishes.refit,
+        "refit": model.is_refit,
         "familiar": model.familiar and model.familiar.to_json(),
         "members": [_described(member, backbone_files) for member in model.members],
     }

@@ -110,6 +110,12 @@ def evaluate_set(
 ) -> None:
     name, listing, data = wanted
     store, files = ledger.store, listing.images.file.tolist()
+    able = [
+        one for one in config_ids if listing.masks or not Model.from_study(ledger, one).needs_masks
+    ]
+    if able and (unable := [one for one in config_ids if one not in able]):
+        observer.notice(f"Not scored, since this set has no lung masks: {listed(unable)}.")
+    config_ids = able or config_ids
     models = (replace(Model.from_study(ledger, one), observer=observer) for one in config_ids)
     scored = {
         one: model.score(files, listing.masks)

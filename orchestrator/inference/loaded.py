@@ -73,7 +73,9 @@ class LoadedModel:
                 saved = [_as_file(item, Path(scratch, f"{i}.tif")) for i, item in enumerate(items)]
                 files = pd.Series(saved, names) if items else gather([], observer)
             if masks is None or (_is_path(masks) and Location.of(masks).is_folder()):
-                found = find_masks(files, masks)
+                if masks is not None and not all(map(_is_path, items)):
+                    raise InputError("Arrays and pictures have no names. Give a mask for each.")
+                found = find_masks(self._model, files, masks)
             elif len(given := _several(masks)) == len(files):
                 found = [
                     _as_file(one, Path(scratch, f"mask{i}.tif")) for i, one in enumerate(given)

@@ -18,14 +18,12 @@ from orchestrator.training.scoring import compute_view, predict
 
 
 class Member:
-    def __init__(
-        self, saved: SavedMember, task: Task, fast: bool, device: Device, hidden: str = ""
-    ) -> None:
+    def __init__(self, saved: SavedMember, task: Task, fast: bool, device: Device) -> None:
         self.saved, self.task, self.device = saved, task, device
         # However it was trained: each kind of processor rounds 16 bits in its own way.
         precision = "auto" if fast else "fp32"
         self.phase = saved.configuration.last.model_copy(update={"precision": precision})
-        self.framing = self.phase.framing._replace(hidden=hidden)
+        self.framing = self.phase.framing
 
     def _classifier(self, parts: list[Trunk], folds: list[int]) -> Classifier:
         model = Classifier(parts, self.phase.head, len(folds), len(self.task.classes))

@@ -34,13 +34,12 @@ Pixels = Mapping[Framing, np.ndarray]  # the same images in each
 class Model(SavedModel):
     fast: bool = False  # 16 bits where the processor has them, and so not the same everywhere
     observer: Observer = field(default_factory=Observer)
-    hidden: str = ""  # as in `Framing`
     device: Device | None = None  # by default the best
 
     @cached_property
     def loaded(self) -> list[Member]:
         device = self.device or best_device(self.observer.notice)
-        return [Member(saved, self.task, self.fast, device, self.hidden) for saved in self.members]
+        return [Member(saved, self.task, self.fast, device) for saved in self.members]
 
     def fold_probabilities(self, pixels: Pixels) -> np.ndarray:
         """[folds, images, classes], each fold the mean of its members."""
@@ -50,11 +49,6 @@ class Model(SavedModel):
             for fold, scores in zip(member.saved.fold_states, scored, strict=True):
                 by_fold[fold].append(scores)
         return np.stack([np.mean(by_fold[fold], axis=0) for fold in sorted(by_fold)])
-
-    def calibrated(self, scores: np.ndarray) -> np.ndarray:
-        if self.temperature == 1:
-            return scores
-        return self.task.temper(scores, self.temperature).astype(np.float32)
 
     def probabilities(self, pixels: Pixels, files: Sequence[str]) -> np.ndarray:
         """The folds' mean, [files, classes], uncalibrated. Every prediction comes from here."""

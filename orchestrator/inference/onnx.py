@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import warnings
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import torch
@@ -10,12 +11,12 @@ from torch import nn
 
 from orchestrator.errors import InputError, first_line
 from orchestrator.inference.model import Model
-from orchestrator.inference.saved import SavedModel
 from orchestrator.models.patches import PatchConv2d
 from orchestrator.models.winograd import WinogradConv2d
 from orchestrator.scheduling.views import View
 from orchestrator.stats.metrics import SMALLEST_PROBABILITY
 from orchestrator.storage import Location
+from orchestrator.sweep.configuration import Configuration
 from orchestrator.training.devices import Device
 from orchestrator.training.losses import probabilities
 
@@ -26,10 +27,10 @@ MOST_BYTES = 2 * 10**9  # of a file of protocol buffers
 TOLERANCE = 1e-3
 
 
-def check_exportable(model: SavedModel) -> None:
+def check_exportable(members: Iterable[Configuration]) -> None:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("--onnx needs further packages: pip install 'cxr-orchestrator[onnx]'.")
-    if len({member.configuration.last.framing for member in model.members}) > 1:
+    if len({member.last.framing for member in members}) > 1:
         raise InputError(
             "--onnx: this ensemble's members take images of different sizes or preparations, and "
             "the file has one input. Export a member with --config, or leave out --onnx."

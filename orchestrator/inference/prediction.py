@@ -43,17 +43,22 @@ def gather(sources: Sequence[str | os.PathLike[str]], observer: Observer) -> pd.
     return pd.Series(files)
 
 
-def find_masks(files: pd.Series, folder: str | os.PathLike[str] | None) -> list[str | None]:
-    return beside_images(files) if folder is None else in_folder(Location.of(folder), files.index)
+def find_masks(
+    model: Model, files: pd.Series, folder: str | os.PathLike[str] | None
+) -> list[str | None]:
+    if not model.needs_masks:
+        return []
+    return beside_images(files) if folder is None else in_folder(Location.of(folder), files)
 
 
 def verdict_table(
     model: Model, names: Sequence[str], scores: np.ndarray, facts: pd.DataFrame
 ) -> pd.DataFrame:
     """From the folds' mean. It tells the observer of pictures that are unfamiliar."""
-    predicted = model.task.in_words(model.task.calls(scores, model.thresholds))
+    calibrated = model.calibrated(scores)
+    predicted = model.task.in_words(model.task.calls(calibrated, model.thresholds))
     table = pd.DataFrame({"image": names, "predicted": predicted})
-    table[probability_columns(model.classes)] = calibrated = model.calibrated(scores)
+    table[probability_columns(model.classes)] = calibrated
     for name, threshold in model.flags.items():
         table[f"flagged_{name}"] = calibrated[:, model.classes.index(name)] >= np.float32(threshold)
     if model.familiar is None:

@@ -101,11 +101,10 @@ class SavedModel:
     channels: int
     synthetic: bool
     members: list[SavedMember]  # one, unless it is an ensemble
-    thresholds: np.ndarray | None = (
-        None  # [classes], where the task has them, before the temperature
-    )
-    temperature: float = 1.0
-    flags: dict[str, float] = field(default_factory=dict)  # thresholds by class, after it
+    thresholds: np.ndarray | None = None  # [classes], where the task has them
+    is_refit: bool = False
+    temperature: float = 1.0  # it comes before every threshold
+    flags: dict[str, float] = field(default_factory=dict)  # thresholds for a sensitivity, by class
     familiar: Familiar | None = None
 
     @property
@@ -115,6 +114,11 @@ class SavedModel:
     @property
     def needs_masks(self) -> bool:
         return any(member.configuration.last.region != "whole" for member in self.members)
+
+    def calibrated(self, scores: np.ndarray) -> np.ndarray:
+        if self.temperature == 1:
+            return scores
+        return self.task.temper(scores, self.temperature).astype(np.float32)
 
     def shares(self, member: SavedMember) -> list[float]:
         """What each of its fold models weighs in the mean."""
@@ -139,7 +143,7 @@ class SavedModel:
         task, held = ledger.folds.task, HeldOut.of(ledger, config_id)
         thresholds = task.thresholds(held.labels, held.probabilities)
         own = None if thresholds is None else thresholds[0]
-        return cls(task, info["channels"], info["synthetic"], members, own)
+        return cls(task, info["channels"], info["synthetic"], members, own, refit)
 
     @classmethod
     def from_folder(cls, folder: Location, *, trust_code: bool = False) -> Self:

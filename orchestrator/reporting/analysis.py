@@ -19,6 +19,7 @@ from orchestrator.reporting.fractions import fraction_tables
 from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
 from orchestrator.shelf import Shelved
+from orchestrator.stats.decisions import Wishes
 from orchestrator.stats.intervals import ROUNDING, against_leader, interval
 from orchestrator.stats.metrics import FEWEST_PATIENTS, mean_defined
 from orchestrator.stats.names import METRICS
@@ -35,7 +36,8 @@ TABLES = {
     **dict.fromkeys(("history", "comparisons", "problems", "contributions"), ("config_id",)),
     **dict.fromkeys(("sites", "repeats", "thresholds", "fractions"), ("config_id",)),
     "ensembles": ("config_id", "fold", "member"),
-    **dict.fromkeys(("occlusion", "calibrated", "operating_points"), ("config_id",)),
+    **dict.fromkeys(("occlusion", "operating_points"), ("config_id", "label")),
+    "calibrated": ("config_id",),
     "rungs": ("rung",),
     "effects": ("axis", "undefined"),
     "exclusions": ("image", "reason"),
@@ -251,7 +253,7 @@ class Analysis:
             blocks = [b.pick([b.ids.index(name)]) for b in self.source.blocks if name in b.ids]
             if name and (own := [block for block in blocks if block.split == "validation"]):
                 others = [block for block in blocks if block.split != "validation"]
-                yield from decision_tables(own[0], others, self.source.sensitivities.get(name, {}))
+                yield from decision_tables(own[0], others, self.source.wishes.get(name, Wishes({})))
 
     def _sites(self) -> Iterator[pd.DataFrame]:
         for part in self._finalists():

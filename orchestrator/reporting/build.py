@@ -18,6 +18,7 @@ from orchestrator.reporting.measures import prediction_tables
 from orchestrator.reporting.model import Options, Source
 from orchestrator.reporting.page import render_page
 from orchestrator.reporting.reliance import Evidence, evidence
+from orchestrator.stats.decisions import Wishes
 from orchestrator.storage import Location
 from orchestrator.study.ledger import JOURNALS
 from orchestrator.study.store import Store, write_table
@@ -112,10 +113,8 @@ def build_report(places: Sequence[Location], folder: Location, options: Options)
     return summary
 
 
-def evidence_for(
-    store: Store, options: Options, name: str, sensitivities: dict[str, float]
-) -> Evidence:
+def evidence_for(store: Store, options: Options, name: str, wishes: Wishes) -> Evidence:
     """For its model card. It writes nothing."""
     source = read_study(store, options := replace(options, named=[name]))
-    source.sensitivities[name] = sensitivities
-    return evidence(Analysis(combine([source]), options), [source], name)
+    source.wishes[name] = wishes
+    return evidence(Analysis(combine([source]), options), source, name)

@@ -46,7 +46,7 @@ def _prefix(source: Source) -> None:
         return config_id if config_id == source.name else f"{source.name}/{config_id}"
 
     source.settings = {renamed(k): {"source": source.name} | v for k, v in source.settings.items()}
-    source.sensitivities = {renamed(name): one for name, one in source.sensitivities.items()}
+    source.wishes = {renamed(name): one for name, one in source.wishes.items()}
     source.fold_names = {renamed(name): one for name, one in source.fold_names.items()}
     for row in source.configurations:
         row["config_id"] = renamed(row["config_id"])
@@ -90,6 +90,6 @@ def combine(sources: Sequence[Source]) -> Source:
         {name: row for source in sources for name, row in source.settings.items()},
         blocks,
         {name: stacked(parts, list(parts[0])) for name, parts in tables.items()},
-        sensitivities={k: v for source in sources for k, v in source.sensitivities.items()},
+        wishes={k: v for source in sources for k, v in source.wishes.items()},
         fold_names={name: one for source in sources for name, one in source.fold_names.items()},
     )

@@ -8,29 +8,20 @@ import pandas as pd
 
 from orchestrator.reporting.frames import estimate
 from orchestrator.reporting.model import Block
-from orchestrator.stats.decisions import fit_temperature, threshold_for
+from orchestrator.stats.decisions import Wishes, decide
 from orchestrator.stats.estimates import Estimates
+from orchestrator.stats.findings import IGNORED
 from orchestrator.stats.tasks import Multilabel
 from orchestrator.stats.thresholds import cross_parts
 
 LOSSES = ("calibration_error", "log_loss", "brier")
-Wanted = Mapping[str, float]  # each class's sensitivity
-
-
-def _fitted(own: Block, rows: np.ndarray, wanted: Wanted) -> tuple[float, list[float]]:
-    task, labels, scores = own.task, own.labels[rows], own.probabilities[0, rows]
-    temperature, positive = fit_temperature(task, labels, scores), task.sides(labels)[0]
-    tempered = task.temper(scores, temperature)
-    columns = map(task.classes.index, wanted)
-    pairs = zip(columns, wanted.values(), strict=True)
-    return temperature, [threshold_for(share, tempered[positive[:, k], k]) for k, share in pairs]
 
 
 def _tables(
     block: Block,
     tempered: np.ndarray,
     thresholds: np.ndarray,
-    wanted: Wanted,
+    wanted: Mapping[str, float],
     whole: tuple[float, list[float]],
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """`tempered` and `thresholds` have a row for each of the block's."""
@@ -47,6 +38,7 @@ def _tables(
     for index, (name, share) in enumerate(wanted.items()):
         k = task.classes.index(name)
         marks = (2 * positive[:, [k]] + negative[:, [k]] - 1).astype(np.int8)
+        marks[np.isnan(thresholds[:, index])] = IGNORED  # no other fold had the class
         found = Estimates.of(
             *(Multilabel((name,)), marks, block.folds, tempered[None, :, [k]], *drawn),
             repeats=block.repeats,
@@ -59,18 +51,22 @@ def _tables(
 
 
 def decision_tables(
-    own: Block, others: Sequence[Block], wanted: Wanted
+    own: Block, others: Sequence[Block], wishes: Wishes
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """For one configuration: its held-out predictions, and its test and external sets."""
-    scores, task = own.probabilities[0], own.task
+    scores, task, wanted = own.probabilities[0], own.task, wishes.sensitivities
+
+    def fitted(rows: np.ndarray) -> tuple[float, list[float]]:
+        return decide(task, own.labels[rows], scores[rows], own.repeats[rows], wishes)
+
     tempered, thresholds = np.empty(scores.shape), np.empty((len(scores), len(wanted)))
     parts = list(cross_parts(own.folds, own.cohort.groups[own.rows], own.repeats))
     if not all(len(rest) for _, rest in parts):  # one patient
         return
     for rows, rest in parts:
-        temperature, thresholds[rows] = _fitted(own, rest, wanted)
+        temperature, thresholds[rows] = fitted(rest)
         tempered[rows] = task.temper(scores[rows], temperature)
-    whole = _fitted(own, np.arange(len(scores)), wanted)
+    whole = fitted(np.arange(len(scores)))
     yield from _tables(own, tempered, thresholds, wanted, whole)
     for block in others:
         same = np.tile(whole[1], (len(block.rows), 1))

@@ -17,6 +17,7 @@ from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Options, Sour
 from orchestrator.reporting.occlusion import occlusion_table
 from orchestrator.reporting.stops import problem_table, rung_table
 from orchestrator.shelf import Shelved
+from orchestrator.stats.decisions import Wishes
 from orchestrator.stats.tasks import Task
 from orchestrator.stats.weighting import class_weights
 from orchestrator.study.ledger import Ledger
@@ -233,9 +234,7 @@ def read_study(store: Store, options: Options) -> Source:
         blocks,
         tables,
         study,
-        sensitivities={
-            name: ledger.sensitivities.get(name, {info["focus"]: USUAL_SENSITIVITY})
-            for name in ledger.names
-        },
+        wishes=dict.fromkeys(ledger.names, Wishes({info["focus"]: USUAL_SENSITIVITY}))
+        | ledger.wishes,
         fold_names=dict.fromkeys(ledger.names, info.get("fold_names", [])),
     )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.shelf import Shelved, at_once
+from orchestrator.stats.decisions import Wishes
 from orchestrator.stats.estimates import Estimates
 from orchestrator.stats.metrics import Scores
 from orchestrator.stats.resampling import resample
@@ -141,7 +142,7 @@ class Source:
     study: dict[str, Any] | None = None  # what only a study can tell
     patients_in_several_folds: int = 0
     fold_names: dict[str, list[str]] = field(default_factory=dict)  # by config_id, for sites
-    sensitivities: dict[str, dict[str, float]] = field(default_factory=dict)  # by config_id
+    wishes: dict[str, Wishes] = field(default_factory=dict)  # by config_id
 
     @property
     def classes(self) -> list[str]:

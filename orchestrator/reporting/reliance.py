@@ -1,6 +1,6 @@
 """The tables on whether one configuration can be relied on, for the page and for the model card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator.reporting import sections, wording
@@ -88,11 +88,12 @@ class Evidence(NamedTuple):
     decisions: list[Table]
 
 
-def evidence(analysis: Analysis, sources: Sequence[Source], name: str) -> Evidence:
+def evidence(analysis: Analysis, source: Source, name: str) -> Evidence:
+    assert source.study
     summary, title = analysis.summary, METRICS[analysis.metric].title
     corrected = f"Its {title} rests on too few patients to be corrected for selection."
     if summary["corrected"] is not None:
-        how = "Partly corrected" if wording.is_adaptive(sources) else "Corrected"
+        how = "Partly corrected" if wording.is_adaptive([source]) else "Corrected"
         whose = f"the {title} of the study's leader, {analysis.leader},"
         corrected = (
             f"{how} for being the best of {len(analysis.ranked):,}, "
@@ -101,8 +102,8 @@ def evidence(analysis: Analysis, sources: Sequence[Source], name: str) -> Eviden
         )
     return Evidence(
         corrected,
-        list(wording.without_the_chest(analysis, name)),
-        list(sections.held_out(analysis, sources, name)),
+        [*wording.without_the_chest(analysis, name), *wording.external_cautions(source.study)],
+        list(sections.held_out(analysis, [source], name)),
         list(occlusion(analysis, name)),
         list(decisions(analysis, name)),
     )

@@ -188,6 +188,17 @@ def without_the_chest(analysis: Analysis, name: str | None) -> Iterator[str]:
         )
 
 
+def external_cautions(study: dict[str, Any]) -> Iterator[str]:
+    for name, facts in study["external"].items():
+        if facts["is_stale"]:
+            yield f"{name} was scored before repeats were added. Run `evaluate` again."
+        if own := facts["picture_in_study"]:
+            yield (
+                f"The scores on {name} include {count(own, 'image')} of the study's own, which "
+                "flatters them. Run `evaluate` again to leave those out."
+            )
+
+
 def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
     if study["synthetic"]:
         yield "These images are synthetic phantoms. The scores say nothing about real radiographs."
@@ -223,14 +234,7 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
     for name in study["external"] if analysis.leader else ():
         if analysis.leader not in set(scored.config_id[scored.split == name]):
             yield f"The leader has not been scored on {name}. Run `evaluate` again."
-    for name, facts in study["external"].items():
-        if facts["is_stale"]:
-            yield f"{name} was scored before repeats were added. Run `evaluate` again."
-        if own := facts["picture_in_study"]:
-            yield (
-                f"The scores on {name} include {count(own, 'image')} of the study's own, which "
-                "flatters them. Run `evaluate` again to leave those out."
-            )
+    yield from external_cautions(study)
     if study["damaged"]:
         yield (
             f"Left out as damaged: {count(study['damaged'], 'file')}. Resuming computes them again."

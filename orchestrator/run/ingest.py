@@ -13,7 +13,7 @@ from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.listing import COLUMN, READER, Listing
 from orchestrator.data.masks import mask_faults, refuse_faults
 from orchestrator.data.notices import reading_notices
-from orchestrator.data.scan import digest, in_threads, scan
+from orchestrator.data.scan import digest, in_threads, refuse_changed, scan
 from orchestrator.errors import InputError, bullets
 from orchestrator.storage import Location
 from orchestrator.study.arrays import write_tensors
@@ -49,6 +49,10 @@ def _jobs(
     return jobs
 
 
+def _asks_for_masks(sweep: Sweep) -> bool:
+    return sweep.needs_masks or any(one.masks for one in sweep.data.sources or [sweep.data])
+
+
 def ingest(
     store: Store, sweep: Sweep, listing: Listing, framings: set[Framing], run: RunJobs
 ) -> list[str]:
@@ -72,7 +76,7 @@ def ingest(
         run(jobs)
     facts = pd.concat([read_table(folder / name).to_pandas() for name in names], ignore_index=True)
     try:
-        if sweep.needs_masks or any(one.masks for one in sweep.data.sources or [sweep.data]):
+        if _asks_for_masks(sweep):
             faults = mask_faults(listing.images.image, facts.mask_problem)
             refuse_faults(faults, "Mend each, or leave the image out.")
         dataset = build_dataset(listing, facts, sweep.data, sweep.validation)
@@ -88,19 +92,24 @@ def ingest(
     return reading_notices(listing, facts)
 
 
+def _adopt_masks(stored: Dataset, listing: Listing) -> None:
+    used = stored.images.excluded.isna()
+    films = listing.images[used]
+    pairs = zip(films.file, films.mask_file, strict=True)
+    read = in_threads(lambda pair: scan([pair[0]], masks=[pair[1]]).facts[0], pairs)
+    facts = pd.DataFrame(read, films.index)
+    refuse_faults(mask_faults(films.image, facts.mask_problem), "Mend each.")
+    stored.images["mask_digest"], stored.info["masks"] = facts.mask_digest, True
+
+
 def _verify_masks(stored: Dataset, listing: Listing) -> None:
-    if not stored.info.get("masks"):
-        raise InputError(
-            "training.region needs a lung mask for every image, and this study began without. "
-            "Give --out a new folder."
-        )
-    files, used = listing.images.mask_file, stored.images.excluded.isna()
-    now = in_threads(
-        lambda file: Location(str(file)).entry() and digest(Location(file).read()), files[used]
-    )
-    pairs = zip(stored.images.image[used], stored.images.mask_digest[used], now, strict=True)
-    if changed := [name for name, before, after in pairs if before != after]:
-        raise InputError(f"The masks of these images have changed. Restore them.{bullets(changed)}")
+    def read(file: object) -> dict[str, Any]:
+        exists = isinstance(file, str) and Location(file).exists()
+        return {"digest": None, "mask_digest": exists and digest(Location(str(file)).read())}
+
+    films = listing.images[used := stored.images.excluded.isna()]
+    before = stored.images.loc[used, ["mask_digest"]].to_dict("records")
+    refuse_changed(films.image.tolist(), list(in_threads(read, films.mask_file)), before)
 
 
 def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
@@ -113,8 +122,11 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
             f"{store.root} was made on other data or folds. Undo these changes, or give --out "
             f"a new folder.{bullets(changed)}"
         )
-    if sweep.needs_masks:
+    if _asks_for_masks(sweep) and stored.info.get("masks"):
         _verify_masks(stored, listing)
+    elif _asks_for_masks(sweep):
+        _adopt_masks(stored, listing)
+        store.write_dataset(stored)
     if sweep.validation.repeats > stored.info["validation"].get("repeats", 1):
         add_repeats(stored, sweep.validation)
         store.write_dataset(stored)
@@ -132,6 +144,12 @@ def verify(store: Store, sweep: Sweep, listing: Listing) -> None:
         write_tensors(store.sketches, {"sketches": sketches})
 
 
+def first_read(images: pd.DataFrame, *, masks: bool) -> list[dict[str, str]]:
+    """What `refuse_changed` holds each image to."""
+    digests = images[["digest", "mask_digest"] if masks else ["digest"]].to_dict("records")
+    return [one if used else {} for one, used in zip(digests, images.excluded.isna(), strict=True)]
+
+
 def missing_pixels(
     store: Store, listing: Callable[[], Listing], framings: Collection[Framing]
 ) -> list[DecodeJob]:
@@ -140,11 +158,8 @@ def missing_pixels(
     earlier.list_as_then(store.root, stored := store.read_dataset(), listing())
     earlier.refuse_misread(store.root, images := stored.images, listing())
     jobs = _jobs(store, store.info, listing(), framings, set())
-    pairs = zip(images.digest, images.excluded.isna(), strict=True)
-    digests, ranges = (
-        [pixels if used else None for pixels, used in pairs],
-        shard_ranges(len(images)),
-    )
+    digests = first_read(images, masks=any(one.region != "whole" for one in framings))
+    ranges = shard_ranges(len(images))
     for job in jobs:
         job.digests = digests[ranges[job.shard].start : ranges[job.shard].stop]
     return jobs

@@ -76,11 +76,14 @@ class Machines(ExitStack):
         """Their endings are kept for `value_of`, and not collected."""
         self._awaited |= dict.fromkeys(jobs)
 
-    def value_of(self, job: Job) -> Any:
+    def ending_of(self, job: Job) -> Outcome | None:
         self._awaited.setdefault(job, None)
         while self._awaited[job] is None:
             self._listen()
-        match self._awaited.pop(job):
+        return self._awaited.pop(job)
+
+    def value_of(self, job: Job) -> Any:
+        match self.ending_of(job):
             case Done(value):
                 return value
             case Failed(cause):

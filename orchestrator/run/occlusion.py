@@ -3,16 +3,16 @@
 import numpy as np
 
 from orchestrator.data.folds import Folds
-from orchestrator.errors import OrchestratorError, first_line
 from orchestrator.inference.saved import SavedModel
 from orchestrator.progress import Progress
+from orchestrator.run.ingest import first_read
 from orchestrator.run.opening import Images
 from orchestrator.run.workers import Workers
 from orchestrator.study.ledger import Ledger
 from orchestrator.sweep.parts import parts_in
-from orchestrator.work.occlusion import OcclusionJob
+from orchestrator.work.occlusion import HIDDEN, OcclusionJob
+from orchestrator.work.outcomes import Done, Failed
 
-HIDDEN = ("chest", "rest")
 # A sample shows a shortcut that matters, and all images would take longer than many a sweep.
 SHARE, FEWEST_IMAGES, MOST_IMAGES, FEWEST_IN_A_CLASS = 0.05, 60, 2000, 10
 
@@ -28,42 +28,45 @@ def _sample(folds: Folds) -> np.ndarray:
     return np.unique(np.concatenate([rows[has & own][:each] for has in strata for own in in_fold]))
 
 
-def _untested(ledger: Ledger, workers: Workers) -> list[str]:
+def _untested(ledger: Ledger, workers: Workers, by_masks: bool) -> list[str]:
     """Those that can be scored without training anything, or running code of another sweep."""
     sweep, folds = workers.sweep, range(ledger.folds.count)
     return [
         name
         for name in ledger.standings.finalists(sweep.report.configurations)
-        if name not in ledger.occlusions
+        if ledger.occlusions.get(name, {}).get("by_masks") != by_masks
         if all(ledger.with_weights(one, f) for f in folds for one in ledger.members(name, f))
         if parts_in([ledger.settings[one] for one in ledger.members(name)]) <= sweep.parts
     ]
 
 
 def score_occluded(ledger: Ledger, images: Images, workers: Workers) -> None:
-    if not (
-        images.given and workers.sweep.report.occlusion and (names := _untested(ledger, workers))
-    ):
+    machines, by_masks = workers.machines, bool(ledger.store.info.get("masks"))
+    names = _untested(ledger, workers, by_masks) if workers.sweep.report.occlusion else []
+    if not (images.given and names):
         return
     workers.observer.progress(Progress("hiding the chest", 0, 0))
-    machines, rows = workers.machines, _sample(ledger.folds)
-    sample, by_masks = images.given.images.iloc[rows], bool(ledger.store.info.get("masks"))
-    masks = sample.mask_file.tolist() if by_masks else []
-    films = sample.file.tolist(), masks, ledger.folds.places[0, rows]
+    rows = _sample(ledger.folds)
+    films = images.given.images.iloc[rows]
+    films = films[["file"]].assign(
+        mask_file=films.mask_file if by_masks else None,
+        digests=first_read(ledger.store.read_dataset().images.iloc[rows], masks=by_masks),
+        fold=ledger.folds.places[0, rows],
+    )
+    machines.placement()  # which gives up a useless GPU
     resources, _ = workers.likely_resources()
-    models = {name: SavedModel.from_study(ledger, name) for name in names}
-    jobs = {
-        name: [OcclusionJob(models[name], part, *films, resources) for part in HIDDEN]
-        for name in names
-    }
-    for job in (job for pair in jobs.values() for job in pair):
-        machines.expect([job])
+    jobs = [OcclusionJob(SavedModel.from_study(ledger, name), films, resources) for name in names]
+    machines.expect(jobs)
+    for job in jobs:
         machines.engine.train(job, resources, 1)
-    for name, pair in jobs.items():
-        try:
-            scores = {job.hidden: np.nan_to_num(machines.value_of(job)).tolist() for job in pair}
-        except OrchestratorError as error:
-            workers.observer.notice(f"{name} was not scored without the chest: {first_line(error)}")
-            continue
-        about = {"config_id": name, "rows": rows.tolist(), "by_masks": by_masks}
-        ledger.record("occlusions", about | scores)
+    for name, job in zip(names, jobs, strict=True):
+        match machines.ending_of(job):
+            case Done(np.ndarray() as scores):
+                about = {"config_id": name, "rows": rows.tolist(), "by_masks": by_masks}
+                ledger.record("occlusions", about | dict(zip(HIDDEN, scores.tolist(), strict=True)))
+            case Done(problem) | Failed(problem):
+                workers.observer.notice(f"{name} was not scored without the chest. {problem}")
+            case _:
+                workers.observer.notice(
+                    f"{name} was not scored without the chest. Resume to try again."
+                )

@@ -20,7 +20,12 @@ from orchestrator.sweep.schema import Sweep
 from orchestrator.text import count
 
 
-def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
+def choose(
+    store: Store, named: Sequence[str], *, finalists: bool = False
+) -> tuple[Ledger, list[str]]:
+    """Those named, or else the leader; with `finalists`, also each backbone's best."""
+    sweep = store.read_sweep()
+    ledger = Ledger(store, sweep.search.metric)
     for name in named:
         if name not in ledger.names:
             raise InputError(
@@ -33,10 +38,10 @@ def _choose(ledger: Ledger, named: Sequence[str], finalists: bool) -> list[str]:
                 else "Run a sweep that includes it, with search.race and search.halving false."
             )
             raise InputError(f"Configuration {name} is {state}, not complete. {mend}")
-    best = ledger.standings.finalists([*named, *ledger.store.read_sweep().report.configurations])
+    best = ledger.standings.finalists([*named, *sweep.report.configurations])
     if not (chosen := best if finalists else list(named) or best[:1]):
         raise InputError("No configuration of the study is complete. Resume it first.")
-    return chosen
+    return ledger, chosen
 
 
 def _lacking(
@@ -77,19 +82,15 @@ def _refuse_misread(store: Store, sweep: Sweep, observer: Observer) -> None:
             earlier.refuse_misread(store.root, images, listing)
 
 
-def with_weights(
-    store: Store,
-    named: Sequence[str],
+def give_weights(
+    ledger: Ledger,
+    chosen: Sequence[str],
     observer: Observer,
     *,
-    finalists: bool = False,
+    trust_code: bool,
     refit: bool = False,
-    trust_code: bool = False,
-) -> tuple[Ledger, list[str]]:
-    """For those named, or else the leader; with `finalists`, also for each backbone's best."""
-    sweep = store.read_sweep()
-    ledger = Ledger(store, sweep.search.metric)
-    chosen = _choose(ledger, named, finalists)
+) -> None:
+    store, sweep = ledger.store, ledger.store.read_sweep()
     backbones = [ledger.settings[one]["backbone"] for row in chosen for one in ledger.members(row)]
     store.code.admit(parts_in({"backbone": backbones}), trust=trust_code)
     _refuse_misread(store, sweep, observer)
@@ -107,13 +108,13 @@ def with_weights(
             raise OrchestratorError(
                 f"Training {lacking[0].configuration.id} again failed or diverged. See {store.log}."
             )
-    return ledger, chosen
 
 
 def store_gallery(store: Store, listing: Listing, observer: Observer, *, trust_code: bool) -> None:
-    leader = next(iter(Ledger(store, store.read_sweep().search.metric).standings.ranked()), None)
+    ledger = Ledger(store, store.read_sweep().search.metric)
+    leader = next(iter(ledger.standings.ranked()), None)
     if leader and not (store.gallery.exists() and store.gallery.read_json()["config_id"] == leader):
         from orchestrator.inference.gallery import make_gallery
 
-        ledger, _ = with_weights(store, [leader], observer, trust_code=trust_code)
+        give_weights(ledger, [leader], observer, trust_code=trust_code)
         store.gallery.write_json(make_gallery(ledger, leader, listing))

@@ -1,12 +1,19 @@
 """What turns probabilities into decisions: a temperature, and thresholds for a sensitivity."""
 
 import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator.stats.tasks import Task
 
 TEMPERATURES = (0.05, 20.0)
+
+
+class Wishes(NamedTuple):
+    sensitivities: Mapping[str, float]  # by class
+    calibrate: bool = True
 
 
 def fit_temperature(task: Task, labels: np.ndarray, probabilities: np.ndarray) -> float:
@@ -24,12 +31,25 @@ def fit_temperature(task: Task, labels: np.ndarray, probabilities: np.ndarray) -
     return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
 
 
-def threshold_for(sensitivity: float, positives: np.ndarray) -> float:
+def threshold_for(sensitivity: float, positives: np.ndarray, repeats: int = 1) -> float:
     """A new positive reaches it with at least that chance, as in conformal prediction.
 
     With too few positives for that, it is the lowest of their scores.
     """
     if not len(positives):
         return math.nan
-    misses = math.floor((1 - sensitivity) * (len(positives) + 1) + 1e-9)
-    return float(np.sort(positives)[max(0, misses - 1)])
+    misses = math.floor((1 - sensitivity) * (len(positives) / repeats + 1) + 1e-9)
+    return float(np.sort(positives)[max(0, misses - 1) * repeats])
+
+
+def decide(
+    task: Task, labels: np.ndarray, scores: np.ndarray, repeats: np.ndarray, wishes: Wishes
+) -> tuple[float, list[float]]:
+    """The temperature, and after it a threshold for each sensitivity."""
+    temperature = fit_temperature(task, labels, scores) if wishes.calibrate else 1.0
+    tempered = task.temper(scores, temperature) if wishes.calibrate else scores
+    positive, times = task.sides(labels)[0], len(np.unique(repeats))
+    wanted = {task.classes.index(name): share for name, share in wishes.sensitivities.items()}
+    return temperature, [
+        threshold_for(share, tempered[positive[:, k], k], times) for k, share in wanted.items()
+    ]

@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.data.folds import REFIT
 from orchestrator.errors import InputError, bullets
 from orchestrator.shelf import Shelf
+from orchestrator.stats.decisions import Wishes
 from orchestrator.storage import Location
 from orchestrator.study.results import Result, averaged, from_parquet, stored_tie
 from orchestrator.study.standings import Standings
@@ -20,7 +21,7 @@ from orchestrator.sweep.schema import Search
 STATES = ("complete", "dropped", "pending", "failed", "diverged")
 JOURNALS = (
     *("configurations", "races", "halvings", "failures", "ensembles"),
-    *("occlusions", "sensitivities", *SCORED),
+    *("occlusions", "wishes", *SCORED),
 )
 
 FitKey = tuple[str, int]
@@ -39,7 +40,7 @@ class Ledger:
         self.drops_by: dict[str, dict[str, dict[str, Any]]] = {}  # rule, then configuration
         self.drops: dict[str, dict[str, Any]] = {}
         self.occlusions: dict[str, dict[str, Any]] = {}
-        self.sensitivities: dict[str, dict[str, float]] = {}  # the last that `export` was asked
+        self.wishes: dict[str, Wishes] = {}  # of the last export that asked for a sensitivity
         self.pauses: dict[FitKey, dict[int, Result]] = {}  # by the epochs trained
         self.failures: dict[FitKey, dict[str, Any]] = {}
         self._trained: dict[FitKey, list[Result]] = defaultdict(list)
@@ -59,9 +60,10 @@ class Ledger:
             records.extend(record for record in unread if record["metric"] == self.metric)
         for failure in self._journals["failures"].unread_json():
             self.failures |= dict.fromkeys(map(tuple, failure["fits"]), failure)
-        self.occlusions |= {r["config_id"]: r for r in self._journals["occlusions"].unread_json()}
-        for record in sorted(self._journals["sensitivities"].unread_json(), key=itemgetter("time")):
-            self.sensitivities[record["config_id"]] = record["wanted"]
+        occlusions = sorted(self._journals["occlusions"].unread_json(), key=itemgetter("by_masks"))
+        self.occlusions |= {record["config_id"]: record for record in occlusions}
+        for record in sorted(self._journals["wishes"].unread_json(), key=itemgetter("time")):
+            self.wishes[record["config_id"]] = Wishes(record["sensitivities"], record["calibrate"])
         self.read_results()
         for ensemble in self._journals["ensembles"].unread_json():
             if len(ensemble["members"]) == self.folds.count:  # or repeats have been added since

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from orchestrator.data.masks import mask_faults, refuse_faults
-from orchestrator.data.scan import scan
-from orchestrator.errors import InputError, bullets
+from orchestrator.data.scan import refuse_changed, scan
 from orchestrator.scheduling.views import View
 from orchestrator.storage import Location
 from orchestrator.study.arrays import write_shard
@@ -31,23 +29,14 @@ class DecodeJob:
     channels: int
     witness: str | None  # a file of the data that the driver has seen
     facts_file: Location | None = None  # when the study first reads its images
-    digests: list[str | None] | None = None  # what it read then
+    digests: list[dict[str, str]] | None = None  # what it read then
 
     def __call__(self, store: Store) -> None:
         if self.witness:
             require_sight("the data", self.witness)
         facts, pixels = scan(self.files, list(self.pixels), self.channels, self.masks)
-        expected = zip(self.files, facts, self.digests or (), strict=False)
-        if changed := [file for file, now, was in expected if was not in (None, now["digest"])]:
-            raise InputError(
-                f"These images have changed since the study began. Restore them.{bullets(changed)}"
-            )
-        if self.digests and any(framing.region != "whole" for framing in self.pixels):
-            used = zip(facts, self.digests, strict=True)
-            problems = [
-                was and (now["mask_problem"] if self.masks else "it has none") for now, was in used
-            ]
-            refuse_faults(mask_faults(self.files, problems), "Restore them.")
+        if self.digests:
+            refuse_changed(self.files, facts, self.digests)
         for framing, shards in self.pixels.items():
             write_shard(shards.file(self.shard), pixels[framing], {})
         if self.facts_file:

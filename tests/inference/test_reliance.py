@@ -12,9 +12,14 @@ from sklearn import metrics as sk
 
 import orchestrator
 from orchestrator import InputError
+from orchestrator.data import framing
 from orchestrator.data.phantoms import make_phantoms
-from orchestrator.stats.decisions import fit_temperature, threshold_for
+from orchestrator.inference.held_out import HeldOut
+from orchestrator.reporting.decisions import decision_tables
+from orchestrator.reporting.model import Block, Cohort
+from orchestrator.stats.decisions import Wishes, fit_temperature, threshold_for
 from orchestrator.stats.tasks import Task
+from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
 from orchestrator.training import loop
 from tests.in_process import without_ray
@@ -102,14 +107,86 @@ def test_training_on_the_lungs_removes_the_shortcut(marked, tmp_path, here):
     film = shutil.copy(data / sealed.index[0], tmp_path)
     with pytest.raises(InputError, match="--masks"):
         orchestrator.predict(model, film)
+    with pytest.raises(InputError, match="it has none"):
+        orchestrator.predict(model, data / COVID / "images", masks=data / COVID / "images")
     given = orchestrator.explain(model, film, tmp_path / "maps", masks=data / COVID / "masks")
     assert given.filter(regex="^p_").to_numpy() == pytest.approx(sealed[:1].to_numpy(), abs=1e-4)
 
     Image.linear_gradient("L").resize((40, 60)).save(mask := min(data.glob("*/masks/*")))
     with pytest.raises(InputError, match=f"masks of these images have changed(?s:.*){mask.name}"):
         orchestrator.resume(study)
+    shutil.rmtree(study / "cache")
+    with pytest.raises(InputError, match="masks of these images have changed"):
+        orchestrator.export(study, tmp_path / "refit", config=board["lungs"], refit=True)
     with pytest.raises(InputError, match=f"{mask.name}: it is 48 × 48, and its mask 40 × 60"):
         orchestrator.check(sweep)
+
+
+def test_masks_come_later_and_a_set_without_them_is_scored_by_the_others(marked, tmp_path, here):
+    data, study = shutil.copytree(marked, tmp_path / "xrays"), tmp_path / "study"
+    lost = min(data.glob("*/masks/*"))
+    lost.rename(tmp_path / "lost.png")
+    first = orchestrator.run(occluded(data, epochs=2), study)
+    assert set(first.table("occlusion").chest) == {"a central region"}
+    (tmp_path / "lost.png").rename(lost)
+    report = orchestrator.run(occluded(data, epochs=2, region=["whole", "lungs"]), study)
+    assert set(report.table("occlusion").chest) == {"lung masks"}
+    ids, notices = report.leaderboard.set_index("region").config_id, Notices()
+    outside = make_phantoms(tmp_path / "outside", 6, 48, seed=1)
+    report = orchestrator.evaluate(
+        study, outside, configs=list(ids), other_patients=True, observer=notices
+    )
+    assert list(report.table("held_out").config_id) == [ids["whole"]]
+    assert f"no lung masks: {ids['lungs']}" in notices.text
+
+
+def test_each_film_is_hidden_from_its_own_fold_model(findings, tmp_path, here, monkeypatch):
+    """With nothing hidden, the test must give the held-out predictions."""
+    monkeypatch.setattr(framing, "CHEST", (0, 0, 100, 100))
+    sweep = tiny_sweep(findings, trainable=["head", "all"], lr=1e-2, epochs=1) | {
+        "data": {"path": str(findings), "task": "multilabel"},
+        "validation": {"folds": 2, "repeats": 2},
+        "search": {"ensemble": True},
+        "report": {},
+    }
+    report = orchestrator.run(sweep, study := tmp_path / "study")
+    ids = report.leaderboard.config_id.tolist()
+    orchestrator.resume(study, overrides={"report.configurations": ids})
+    ledger = Ledger(Store.open(study), "auc")
+    assert sorted(ledger.occlusions) == sorted(ids)
+    for name, record in ledger.occlusions.items():
+        held = HeldOut.of(ledger, name)
+        first = pd.DataFrame(held.probabilities[0], held.rows)[held.repeats == 0]
+        assert record["rest"] == pytest.approx(first.loc[record["rows"]].to_numpy(), abs=1e-4)
+
+    orchestrator.export(study, model := tmp_path / "model")
+    orchestrator.export(study, raw := tmp_path / "raw", calibrate=False)
+    found, about = (
+        orchestrator.predict(model, findings),
+        json.loads((model / "model.json").read_text()),
+    )
+    assert found.predicted.equals(orchestrator.predict(raw, findings).predicted)
+    assert about["temperature"] != 1
+    for name, threshold in about["thresholds"].items():
+        assert (found[f"p_{name}"] >= threshold).tolist() == [
+            name in said for said in found.predicted
+        ]
+
+
+def test_repeats_do_not_pass_for_more_images():
+    scores = np.arange(30.0)
+    assert threshold_for(0.95, scores.repeat(3), 3) == threshold_for(0.95, scores) == 0
+
+
+def test_a_class_in_one_fold_has_no_cross_fitted_sensitivity():
+    task, rows = Task(("no", "yes")), np.arange(60)
+    labels = pd.DataFrame({"label": np.where(rows < 10, "yes", "no"), "group": rows})
+    scores = np.random.default_rng(0).dirichlet([1, 1], 60)
+    block = Block(
+        ["x"], "validation", Cohort(labels, task), rows, 0 * rows, rows // 20, [scores.view]
+    )
+    tables = dict(decision_tables(block, [], Wishes({"yes": 0.9})))
+    assert tables["operating_points"].sensitivity.isna().all()
 
 
 def test_masks_from_a_column_and_a_class_from_one_source(marked, phantoms, tmp_path):
@@ -148,9 +225,6 @@ def test_a_threshold_reaches_its_sensitivity_on_new_patients(tmp_path, folds_agr
             0
         )
 
-    from orchestrator.reporting.decisions import decision_tables
-    from orchestrator.reporting.model import Block, Cohort
-
     task, groups = Task(("no", "yes")), np.arange(400) // 2
     cohort = Cohort(pd.DataFrame({"label": np.array(task.classes)[labels], "group": groups}), task)
     new = scores(np.ones(50_000), np.arange(50_000), 5)
@@ -160,7 +234,9 @@ def test_a_threshold_reaches_its_sensitivity_on_new_patients(tmp_path, folds_agr
         block = Block(
             ["x"], "validation", cohort, np.arange(400), 0 * groups, groups // 2 % 5, [held.view]
         )
-        (point,) = dict(decision_tables(block, [], {"yes": 0.9}))["operating_points"].itertuples()
+        (point,) = dict(decision_tables(block, [], Wishes({"yes": 0.9})))[
+            "operating_points"
+        ].itertuples()
         reached.append(np.mean(new >= threshold_for(0.9, p[labels == 1])))
         inside.append(
             point.sensitivity_low <= reached[-1]
