@@ -1,5 +1,6 @@
+import os
+
 import numpy as np
-import onnxruntime
 import pytest
 from PIL import Image
 
@@ -16,7 +17,10 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_onnx_runtime_gives_what_predict_does(phantoms, findings, tmp_path, here, kind):
+def test_onnx_runtime_gives_what_predict_does(
+    phantoms, findings, tmp_path, here, monkeypatch, kind
+):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
     sweep = tiny_sweep(phantoms, **{"lr": 1e-2} | KINDS[kind]) | {"validation": {"folds": 2}}
     sweep["search"] = {"ensemble": kind == "an ensemble"}
     if kind == "findings":
@@ -30,6 +34,9 @@ def test_onnx_runtime_gives_what_predict_does(phantoms, findings, tmp_path, here
         255
     )
     expected = orchestrator.predict(model, files).filter(like="p_").to_numpy()
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+    import onnxruntime
+
     session = onnxruntime.InferenceSession((model / "model.onnx").read_bytes())
     for count in (1, len(files)):
         assert session.run(None, {"images": pixels[:count]})[0] == pytest.approx(

@@ -9,8 +9,9 @@ SIDE = 16
 MOST_FILMS = 20_000
 # So many films for each direction kept that none is one film's own.
 FILMS_FOR_A_DIRECTION, MOST_DIRECTIONS = 25, 24
-RARE = 0.003  # the share of training films that each limit marks
-FEWEST_LEVELS = 4.0
+RARE = 0.01  # the share of training films beyond the point from which each limit is set
+ELSEWHERE = 2.0  # how much further off, and rougher, another hospital's films may be
+FEWEST_LEVELS, CLEAR_LEAD = 4.0, 1.1
 
 
 def _measures(sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -32,6 +33,7 @@ class Familiar:
     least_likeness: float = 0
     most_distance: float = 0
     most_roughness: float = 0
+    least_lead: float = 0
 
     @classmethod
     def of(cls, sketches: np.ndarray) -> Self:
@@ -46,8 +48,11 @@ class Familiar:
         found.least_likeness = 1 - margin * float(
             np.quantile(1 - found._likeness(layouts), 1 - RARE)
         )
-        found.most_distance = margin * float(np.quantile(found._distance(layouts), 1 - RARE))
-        found.most_roughness = 1.5 * margin * float(np.quantile(roughness, 1 - RARE))
+        found.most_distance = (
+            ELSEWHERE * margin * float(np.quantile(found._distance(layouts), 1 - RARE))
+        )
+        found.most_roughness = ELSEWHERE * margin * float(np.quantile(roughness, 1 - RARE))
+        found.least_lead = min(CLEAR_LEAD, float(np.quantile(found._lead(layouts), RARE)) / margin)
         return found
 
     def _likeness(self, layouts: np.ndarray) -> np.ndarray:
@@ -61,13 +66,17 @@ class Familiar:
             (apart**2).sum(1) - along.sum(1)
         ) / self.variances[-1]
 
+    def _lead(self, layouts: np.ndarray) -> np.ndarray:
+        """How many times further off it is at best, when inverted or turned."""
+        others = [-layouts, *(np.rot90(layouts, turns, (1, 2)) for turns in (1, 2, 3))]
+        nearest = np.min([self._distance(one) for one in others], axis=0)
+        return nearest / (self._distance(layouts) + 1e-9)
+
     def unfamiliar(self, sketches: np.ndarray) -> np.ndarray:
         layouts, contrast, roughness = _measures(sketches)
-        distance = self._distance(layouts)
-        others = [-layouts, *(np.rot90(layouts, turns, (1, 2)) for turns in (1, 2, 3))]
-        # It looks more like a film when it is inverted or turned.
-        is_turned = np.min([self._distance(one) for one in others], axis=0) < 0.9 * distance
-        is_odd = (self._likeness(layouts) < self.least_likeness) | (distance > self.most_distance)
+        is_turned = self._lead(layouts) < self.least_lead
+        is_odd = self._likeness(layouts) < self.least_likeness
+        is_odd |= self._distance(layouts) > self.most_distance
         return is_turned | is_odd | (contrast < FEWEST_LEVELS) | (roughness > self.most_roughness)
 
     def to_json(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def _is_path(item: object) -> bool:
 
 def _several(given: Any) -> list[Any]:
     """An array is one image if it is [height, width] or [height, width, 1, 3 or 4]."""
-    shape = getattr(given, "shape", ())
+    shape = list(getattr(given, "shape", []))
     is_picture = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
     return (
         [given] if is_picture or _is_path(given) or isinstance(given, Image.Image) else list(given)

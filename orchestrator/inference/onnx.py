@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import os
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -46,7 +47,7 @@ class _Whole(nn.Module):
         for member in model.loaded:
             for classifier in member.classifiers:
                 pairs = zip(member.saved.backbones, classifier.parts, strict=True)
-                is_frozen, keys = member.saved.configuration.backbone_is_pristine, []
+                is_frozen, keys = member.saved.configuration.backbone_is_pristine, list[object]()
                 for facts, branch in pairs:
                     assert branch.backbone is not None
                     keys.append(View(facts, member.phase).folder(None) if is_frozen else branch)
@@ -80,6 +81,7 @@ class _Whole(nn.Module):
 
 def write_onnx(model: Model, file: Location) -> None:
     """It is run once, and must give what the model gives."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it reports to its makers
     import onnxruntime
 
     model.device, size = Device(), model.members[0].configuration.last.image_size

@@ -44,7 +44,7 @@ class _BatchNorm(nn.Module):
         mean, var, weight, bias = (
             t.view(-1) for t in (self.running_mean, self.running_var, self.weight, self.bias)
         )
-        maps = x.reshape(len(x), len(weight), -1)
+        maps = x.reshape(x.shape[0], len(weight), -1)
         return functional.batch_norm(maps, mean, var, weight, bias, self.training).view(x.shape)
 
 

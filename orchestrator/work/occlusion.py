@@ -41,7 +41,8 @@ class OcclusionJob:
         require_sight("the data", self.films.file.iloc[0])
         saved = {field.name: getattr(self.model, field.name) for field in fields(self.model)}
         saved["device"] = claim_device(int(self.resources["CPU"]), self.resources["GPU"])
-        whole, folds = Model(**saved, fast=True), self.films.fold.to_numpy()
+        fast = all(one.configuration.last.precision != "fp32" for one in self.model.members)
+        whole, folds = Model(**saved, fast=fast), self.films.fold.to_numpy()
         is_frozen = all(one.configuration.backbone_is_pristine for one in whole.members)
         scores = np.empty((len(HIDDEN), len(folds), len(whole.classes)), np.float32)
         # Folds on frozen backbones share them. Others are loaded one at a time.

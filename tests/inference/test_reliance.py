@@ -80,9 +80,11 @@ def test_a_model_that_reads_a_marker_is_exposed(marked, tmp_path, here, chest):
 
 
 def test_a_model_that_reads_the_lesions_passes(tmp_path, here):
-    report = orchestrator.run(
-        occluded(with_masks(tmp_path / "x", marker=False, contrast=6)), tmp_path / "study"
+    data = with_masks(tmp_path / "x", marker=False, contrast=6, patients=180)
+    sweep = occluded(
+        data, backbone="test_resnet", trainable="all", head="linear", lr=3e-3, schedule="cosine"
     )
+    report = orchestrator.run(sweep, tmp_path / "study")
     auc = covid_auc(report)
     assert auc["the whole film"] > 0.9 and auc["the chest alone"] > 0.8
     assert not any("chest hidden" in sentence for sentence in report.summary["cautions"])
@@ -157,7 +159,9 @@ def test_each_film_is_hidden_from_its_own_fold_model(findings, tmp_path, here, m
     for name, record in ledger.occlusions.items():
         held = HeldOut.of(ledger, name)
         first = pd.DataFrame(held.probabilities[0], held.rows)[held.repeats == 0]
-        assert record["rest"] == pytest.approx(first.loc[record["rows"]].to_numpy(), abs=1e-4)
+        assert np.array(record["rest"]) == pytest.approx(
+            first.loc[record["rows"]].to_numpy(), abs=1e-4
+        )
 
     orchestrator.export(study, model := tmp_path / "model")
     orchestrator.export(study, raw := tmp_path / "raw", calibrate=False)
@@ -246,10 +250,12 @@ def test_a_threshold_reaches_its_sensitivity_on_new_patients(tmp_path, folds_agr
 
 
 @pytest.fixture(scope="module")
-def exported(finished_study, tmp_path_factory):
+def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
-    study = shutil.copytree(finished_study, folder / "study")
+    data = make_phantoms(folder / "xrays", 120, 64, contrast=4)
+    sweep = tiny_sweep(data, backbone="test_vit", lr=[2e-2, 1e-3], epochs=8)
     with without_ray():
+        orchestrator.run(sweep, study := folder / "study", overrides=["validation.test=0.2"])
         orchestrator.evaluate(
             study, make_phantoms(folder / "outside", 12, 64, seed=1), other_patients=True
         )
@@ -257,7 +263,7 @@ def exported(finished_study, tmp_path_factory):
     return study, folder / "model"
 
 
-def test_an_export_is_calibrated_and_flags_and_its_card_has_every_result(exported, phantoms):
+def test_an_export_is_calibrated_and_flags_and_its_card_has_every_result(exported):
     study, model = exported
     report, about = orchestrator.open_study(study), json.loads((model / "model.json").read_text())
     rows = report.predictions.query("config_id == @about['config_id']").set_index("image")
@@ -270,7 +276,9 @@ def test_an_export_is_calibrated_and_flags_and_its_card_has_every_result(exporte
         sk.log_loss(held.label, tempered(held, about["temperature"] * f)) for f in (0.7, 1, 1.4)
     ]
     assert np.argmin(losses) == 1
-    found = orchestrator.predict(model, phantoms).set_index("image").loc[sealed.index]
+    found = (
+        orchestrator.predict(model, study.with_name("xrays")).set_index("image").loc[sealed.index]
+    )
     assert found.filter(like="p_").to_numpy() == pytest.approx(tempered(sealed), abs=1e-3)
     assert found.predicted.tolist() == sealed.filter(like="p_").idxmax(axis=1).str[2:].tolist()
     point = report.table("operating_points").set_index("split").loc["test"]
@@ -320,7 +328,7 @@ def test_a_refit_trains_on_all_but_the_test_set(phantoms, tmp_path, here, monkey
 
 def test_unfamiliar_pictures_are_marked_and_counted(exported, tmp_path):
     films = [
-        Image.open(f) for f in make_phantoms(tmp_path, 60, 64, seed=2, contrast=2).glob("*/*.png")
+        Image.open(f) for f in make_phantoms(tmp_path, 60, 64, seed=2, contrast=4).glob("*/*.png")
     ]
     model = orchestrator.load_model(exported[1], observer=(notices := Notices()))
     assert model.predict(films).unfamiliar.mean() <= 0.05
