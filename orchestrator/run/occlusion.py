@@ -54,11 +54,14 @@ def score_occluded(ledger: Ledger, images: Images, workers: Workers) -> None:
         fold=ledger.folds.places[0, rows],
     )
     machines.placement()  # which gives up a useless GPU
-    resources, _ = workers.likely_resources()
+    resources, at_once = workers.likely_resources()
     jobs = [OcclusionJob(SavedModel.from_study(ledger, name), films, resources) for name in names]
     machines.expect(jobs)
-    for job in jobs:
-        machines.engine.train(job, resources, 1)
+    if workers.shares_views(len(images.given.images)):  # then Ray Data's workers have imported timm
+        machines.engine.map(jobs, resources, at_once)
+    else:
+        for job in jobs:
+            machines.engine.train(job, resources, 1)
     for name, job in zip(names, jobs, strict=True):
         match machines.ending_of(job):
             case Done(np.ndarray() as scores):
