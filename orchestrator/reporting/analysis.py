@@ -249,7 +249,7 @@ class Analysis:
         ]
 
     def _decisions(self) -> measures.Tables:
-        for name in dict.fromkeys([self.leader, *self.options.named]):
+        for name in dict.fromkeys([self.leader, *self.options.named, *self.source.wishes]):
             blocks = [b.pick([b.ids.index(name)]) for b in self.source.blocks if name in b.ids]
             if name and (own := [block for block in blocks if block.split == "validation"]):
                 others = [block for block in blocks if block.split != "validation"]

@@ -189,6 +189,7 @@ def read_study(store: Store, options: Options) -> Source:
         blocks.append(_held_out_block(finalists, "test", cohort, np.stack(scores)))
     external = list(_external_sets(store, task))
     blocks += [block for block, _ in external]
+    usual = Wishes({info["focus"]: USUAL_SENSITIVITY})
     tables = {
         "history": _by_repeat(_history(ledger), ledger),
         "problems": _by_repeat(problem_table(ledger), ledger),
@@ -234,7 +235,6 @@ def read_study(store: Store, options: Options) -> Source:
         blocks,
         tables,
         study,
-        wishes=dict.fromkeys(ledger.names, Wishes({info["focus"]: USUAL_SENSITIVITY}))
-        | ledger.wishes,
+        wishes=dict.fromkeys([*finalists[:1], *options.named], usual) | ledger.wishes,
         fold_names=dict.fromkeys(ledger.names, info.get("fold_names", [])),
     )

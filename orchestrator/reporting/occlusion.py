@@ -1,6 +1,7 @@
 """How well the finalists still find each class with the chest hidden, or all but the chest."""
 
 from collections.abc import Iterator, Sequence
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,11 @@ def occlusion_table(ledger: Ledger, finalists: Sequence[str]) -> pd.DataFrame:
 def still_found(table: pd.DataFrame, name: str | None) -> Iterator[tuple[str, pd.Series]]:
     """The classes that it finds without the chest, well and beyond chance."""
     if len(rows := table[table.config_id == name]):
-        rows = rows[(rows.shown == WITHOUT) & (rows.auc >= STILL_FOUND_AUC) & (rows.auc_low > 0.5)]
+        rows, quantile = rows[rows.shown == WITHOUT], NormalDist().inv_cdf
+        # Among 14 findings, one would often clear a plain interval by luck.
+        wider = quantile(0.025 / len(rows)) / quantile(0.025)
+        lowest = rows.auc - wider * (rows.auc - rows.auc_low)
+        rows = rows[(rows.auc >= STILL_FOUND_AUC) & (lowest > 0.5)]
         yield from (
             (row.label, row) for _, row in rows.sort_values("auc", ascending=False).iterrows()
         )

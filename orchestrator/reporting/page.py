@@ -109,7 +109,11 @@ def render_page(analysis: Analysis, sources: Sequence[Source]) -> str:
         adaptive=listed(wording.adaptive_methods(sources)),
         dropping=any(study["dropped_by"] for study in studies),
         occlusion=list(reliance.occlusion(analysis)),
-        decisions=list(reliance.decisions(analysis, analysis.leader)),
+        decisions=[
+            table
+            for name in analysis.tables["calibrated"].config_id.unique()
+            for table in reliance.decisions(analysis, name)
+        ],
         findings=list(findings.findings(analysis)),
         sites=list(findings.sites(analysis)),
         repeats=list(findings.repeats(analysis)),

@@ -29,12 +29,12 @@ def occlusion(analysis: Analysis, only: str | None = None) -> Iterator[Table]:
             yield Table(caption, [analysis.source.task.noun, *SHOWN], rows, note)
 
 
-def decisions(analysis: Analysis, name: str | None) -> Iterator[Table]:
+def decisions(analysis: Analysis, name: str) -> Iterator[Table]:
     calibrated, points = (
         table[table.config_id == name]
         for table in (analysis.tables["calibrated"], analysis.tables["operating_points"])
     )
-    if name is None or calibrated.empty:
+    if calibrated.empty:
         return
 
     def images(split: str) -> Cell:

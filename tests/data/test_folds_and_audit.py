@@ -124,7 +124,8 @@ def test_the_audit_is_quiet_on_phantoms_and_finds_a_planted_shortcut(tmp_path):
     assert copies(dataset.images).empty
     for file in tmp_path.glob("*covid/*.png"):
         Image.open(file).resize((128, 140)).save(file)
-    (alarm,) = alarms(audit(*read(tmp_path)))
+    alarm, remedy = alarms(audit(*read(tmp_path)))
+    assert "synthetic_covid seems, by its files, to come from a source of its own" in remedy
     assert "synthetic_covid is given away by file properties (AUC 1.000)" in alarm
 
 

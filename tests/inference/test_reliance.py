@@ -17,6 +17,7 @@ from orchestrator.data.phantoms import make_phantoms
 from orchestrator.inference.held_out import HeldOut
 from orchestrator.reporting.decisions import decision_tables
 from orchestrator.reporting.model import Block, Cohort
+from orchestrator.reporting.occlusion import still_found
 from orchestrator.stats.decisions import Wishes, fit_temperature, threshold_for
 from orchestrator.stats.tasks import Task
 from orchestrator.study.ledger import Ledger
@@ -166,15 +167,22 @@ def test_each_film_is_hidden_from_its_own_fold_model(findings, tmp_path, here, m
     orchestrator.export(study, model := tmp_path / "model")
     orchestrator.export(study, raw := tmp_path / "raw", calibrate=False)
     found, about = (
-        orchestrator.predict(model, findings),
+        orchestrator.predict(model, findings.parent),
         json.loads((model / "model.json").read_text()),
     )
-    assert found.predicted.equals(orchestrator.predict(raw, findings).predicted)
+    assert found.predicted.equals(orchestrator.predict(raw, findings.parent).predicted)
     assert about["temperature"] != 1
     for name, threshold in about["thresholds"].items():
         assert (found[f"p_{name}"] >= threshold).tolist() == [
             name in said for said in found.predicted
         ]
+
+
+def test_one_lucky_finding_among_many_is_not_named():
+    table = pd.DataFrame({"label": range(14), "auc": [0.73, 0.9, *[0.5] * 12]})
+    table = table.assign(config_id="x", shown="all but the chest", auc_low=table.auc - 0.2)
+    assert [label for label, _ in still_found(table, "x")] == [1]
+    assert [label for label, _ in still_found(table[:1], "x")] == [0]
 
 
 def test_repeats_do_not_pass_for_more_images():

@@ -1,6 +1,7 @@
 """tests/fixtures/format-2 must open in every release. Never regenerate it.
 
-It has findings, folds by site, repeats, pauses, kept states and a backbone of the user's own.
+It has findings, folds by site, repeats, pauses, kept states, a backbone of the user's own, scores
+without the chest, and a model with a temperature and thresholds.
 """
 
 import shutil
@@ -38,6 +39,7 @@ def test_the_study_opens_whole_and_extends(old, here):
     report = orchestrator.open_study(old / "study")
     assert_same_predictions(scores(report.predictions), EXPECTED, 1e-6)
     assert report.leaderboard.stopped_epoch.dropna().tolist() == [1, 1]
+    assert len(report.table("occlusion")) and 0.6 in set(report.table("operating_points").wanted)
     orchestrator.resume(old / "study", data=old / "xrays", trust_code=True)
     assert not here
     orchestrator.resume(old / "study", overrides=["validation.repeats=3"])
@@ -45,7 +47,7 @@ def test_the_study_opens_whole_and_extends(old, here):
 
 
 def test_its_exported_model_predicts_as_it_did(old):
-    (ensemble,) = set(orchestrator.open_study(old / "study").table("ensembles").config_id)
-    wanted = EXPECTED.loc[ensemble, "outside", 0].filter(like="p_")
-    found = orchestrator.predict(old / "model", old / "outside", trust_code=True).set_index("image")
-    assert_same_predictions(found.filter(like="p_").astype(float).loc[wanted.index], wanted)
+    found = orchestrator.predict(old / "model", old / "outside", trust_code=True)
+    wanted = pd.read_csv(old / "predicted.csv", keep_default_na=False)
+    assert {"flagged_Mass", "unfamiliar"} < set(wanted)
+    pd.testing.assert_frame_equal(found, wanted, check_dtype=False, atol=1e-4)
