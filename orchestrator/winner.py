@@ -73,7 +73,7 @@ def export(
     exporting.check_destination(folder := Location.of(out))
     wanted = exporting.parse_sensitivities(sensitivity, store.info["classes"])
     exporting.check_sensitivities(store.folds, wanted)
-    wishes = Wishes(wanted, calibrate)
+    wishes = Wishes(wanted, calibrate, averaged=store.folds.count > 1 and not refit)
     ledger, (chosen,) = choose(store, [config] if config else [])
     if onnx:
         from orchestrator.inference.onnx import check_exportable, write_onnx

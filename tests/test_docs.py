@@ -101,7 +101,9 @@ def test_the_examples_run(page, phantoms, tmp_path, monkeypatch, capsys, here):
         )
     for program in (one for one in examples("python", text) if not one.startswith("# ")):
         exec(program, {})
-        assert "index.html" in capsys.readouterr().out
+        assert (
+            "unfamiliar" if "load_model" in program else "index.html"
+        ) in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -253,7 +253,8 @@ class Analysis:
             blocks = [b.pick([b.ids.index(name)]) for b in self.source.blocks if name in b.ids]
             if name and (own := [block for block in blocks if block.split == "validation"]):
                 others = [block for block in blocks if block.split != "validation"]
-                yield from decision_tables(own[0], others, self.source.wishes.get(name, Wishes({})))
+                usual = Wishes({}, averaged=len(np.unique(own[0].folds)) > 1)
+                yield from decision_tables(own[0], others, self.source.wishes.get(name, usual))
 
     def _sites(self) -> Iterator[pd.DataFrame]:
         for part in self._finalists():

@@ -189,7 +189,7 @@ def read_study(store: Store, options: Options) -> Source:
         blocks.append(_held_out_block(finalists, "test", cohort, np.stack(scores)))
     external = list(_external_sets(store, task))
     blocks += [block for block, _ in external]
-    usual = Wishes({info["focus"]: USUAL_SENSITIVITY})
+    usual = Wishes({info["focus"]: USUAL_SENSITIVITY}, averaged=ledger.folds.count > 1)
     tables = {
         "history": _by_repeat(_history(ledger), ledger),
         "problems": _by_repeat(problem_table(ledger), ledger),

@@ -14,6 +14,7 @@ TEMPERATURES = (0.05, 20.0)
 class Wishes(NamedTuple):
     sensitivities: Mapping[str, float]  # by class
     calibrate: bool = True
+    averaged: bool = False  # the model is the mean of several like those that were scored
 
 
 def fit_temperature(task: Task, labels: np.ndarray, probabilities: np.ndarray) -> float:
@@ -47,6 +48,10 @@ def decide(
 ) -> tuple[float, list[float]]:
     """The temperature, and after it a threshold for each sensitivity."""
     temperature = fit_temperature(task, labels, scores) if wishes.calibrate else 1.0
+    if wishes.averaged and temperature > 1:
+        # Averaging cures between none and all of their overconfidence, as they agree or differ.
+        # No held-out image can tell which, so this goes halfway.
+        temperature = math.sqrt(temperature)
     tempered = task.temper(scores, temperature) if wishes.calibrate else scores
     positive, times = task.sides(labels)[0], len(np.unique(repeats))
     wanted = {task.classes.index(name): share for name, share in wishes.sensitivities.items()}

@@ -63,7 +63,7 @@ class Ledger:
         occlusions = sorted(self._journals["occlusions"].unread_json(), key=itemgetter("by_masks"))
         self.occlusions |= {record["config_id"]: record for record in occlusions}
         for record in sorted(self._journals["wishes"].unread_json(), key=itemgetter("time")):
-            self.wishes[record["config_id"]] = Wishes(record["sensitivities"], record["calibrate"])
+            self.wishes[record["config_id"]] = Wishes(*(record[key] for key in Wishes._fields))
         self.read_results()
         for ensemble in self._journals["ensembles"].unread_json():
             if len(ensemble["members"]) == self.folds.count:  # or repeats have been added since

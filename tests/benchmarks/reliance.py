@@ -22,13 +22,14 @@ from orchestrator.data.likeness import stack_sketches
 from orchestrator.data.scan import read_image, scan
 from orchestrator.inference.familiarity import Familiar
 from orchestrator.inference.held_out import HeldOut
-from orchestrator.stats.decisions import fit_temperature, threshold_for
+from orchestrator.stats.decisions import Wishes, decide
 from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.sketches import read_sketches
 from orchestrator.study.store import Store
 
 random = np.random.default_rng(0)
+WAYS = {"none": (False,), "whole": (True, False), "halfway": (True, True)}
 
 
 def sketches_of(pictures):
@@ -89,19 +90,20 @@ def averaging(study):
     k = task.classes.index(ledger.store.info["focus"])
     for name in orchestrator.open_study(study).leaderboard.config_id[:20]:
         held = HeldOut.of(ledger, name)
-        temperature = fit_temperature(task, held.labels, held.probabilities[0])
-        positives = task.temper(held.probabilities[0], temperature)[held.labels == k, k]
-        threshold = threshold_for(0.9, positives)
-        singles = [result.test for result in ledger.results(name)]
-        for kind, scores in [*(("one", one) for one in singles), ("mean", np.mean(singles, 0))]:
-            after = task.temper(scores, temperature)
-            both = task.pool([task.fold(labels, np.stack([scores, after]))])
-            errors, losses = both.calibration_error()[:, 0], both.log_loss()[:, 0]
-            best, flagged = fit_temperature(task, labels, scores), after[:, k] >= threshold
-            reached = flagged[labels == k].mean(), 1 - flagged[labels != k].mean()
-            rows.append([kind, temperature, best, *errors, *losses, *reached])
-    columns = "models temperature best error error_after loss loss_after sensitivity specificity"
-    print(pd.DataFrame(rows, columns=columns.split()).groupby("models").mean().round(3).to_string())
+        scores = {"mean": np.mean(singles := [one.test for one in ledger.results(name)], 0)}
+        scores |= dict(enumerate(singles))
+        for how, wishes in WAYS.items():
+            wishes = Wishes({task.classes[k]: 0.9}, *wishes)
+            temperature, (threshold,) = decide(
+                task, held.labels, held.probabilities[0], held.repeats, wishes
+            )
+            for kind, own in scores.items():
+                found = task.pool([task.fold(labels, (own := task.temper(own, temperature))[None])])
+                losses = found.calibration_error().item(), found.log_loss().item()
+                reached = np.mean(own[labels == k, k] >= threshold)
+                rows.append(["mean" if kind == "mean" else "one", how, *losses, reached])
+    table = pd.DataFrame(rows, columns=["models", "temperature", "error", "loss", "sensitivity"])
+    print(table.groupby(["models", "temperature"]).agg(["mean", "max"]).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from orchestrator.inference.held_out import HeldOut
 from orchestrator.reporting.decisions import decision_tables
 from orchestrator.reporting.model import Block, Cohort
 from orchestrator.reporting.occlusion import still_found
-from orchestrator.stats.decisions import Wishes, fit_temperature, threshold_for
+from orchestrator.stats.decisions import Wishes, decide, fit_temperature, threshold_for
 from orchestrator.stats.tasks import Task
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.store import Store
@@ -220,6 +220,11 @@ def test_a_temperature_undoes_overconfidence_and_stops_short_of_certainty():
     logits = random.normal(size=(5000, 3)) * 2
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
     assert fit_temperature(task, labels, softmax(3 * logits, 1)) == pytest.approx(3, rel=0.05)
+    for scale, expected in ((4, 2), (0.5, 0.5)):
+        scores, for_a_mean = softmax(scale * logits, 1), Wishes({}, averaged=True)
+        assert decide(task, labels, scores, 0 * labels, for_a_mean)[0] == pytest.approx(
+            expected, rel=0.05
+        )
     perfect = softmax(2 * np.eye(3)[labels[:50]], 1)
     assert 0.95 < task.temper(perfect, fit_temperature(task, labels[:50], perfect)).max() < 0.999
 
@@ -280,9 +285,8 @@ def test_an_export_is_calibrated_and_flags_and_its_card_has_every_result(exporte
     def tempered(rows, temperature=about["temperature"]):
         return softmax(np.log(rows.filter(like="p_").to_numpy(float)) / temperature, 1)
 
-    losses = [
-        sk.log_loss(held.label, tempered(held, about["temperature"] * f)) for f in (0.7, 1, 1.4)
-    ]
+    fitted = max(about["temperature"], about["temperature"] ** 2)
+    losses = [sk.log_loss(held.label, tempered(held, fitted * f)) for f in (0.7, 1, 1.4)]
     assert np.argmin(losses) == 1
     found = (
         orchestrator.predict(model, study.with_name("xrays")).set_index("image").loc[sealed.index]
