@@ -153,9 +153,8 @@ def resume(
     stored = store.read_sweep()
     _ = stored.parts  # it refuses any that is not pinned, which would pass for the user's own
     sweep = overridden(stored.written, stored.base, data, overrides)
-    same = all(
-        getattr(sweep, key) == getattr(stored, key) for key in ("data", "validation", "report")
-    )
+    same = (sweep.data, sweep.validation) == (stored.data, stored.validation)
+    same &= sweep.report.subgroups == stored.report.subgroups
     # With its images out of reach, a study can still go on from its cache.
     listing = None if same and store.has_dataset and not _sees_data(sweep) else _list(sweep)
     clear_stop(store)
@@ -268,13 +267,11 @@ def status(study: PathLike) -> Status:
 
 def open_study(study: PathLike) -> Report:
     """The study's tables as DataFrames. They are built again if the study has moved on."""
-    from orchestrator.reporting.build import is_current
+    from orchestrator.reporting.build import shows_images
     from orchestrator.study.store import Store
 
     store = Store.open(study)
-    return _own_report(
-        store, images=is_current(store, report_options(store.read_sweep(), images=True))
-    )
+    return _own_report(store, images=shows_images(store))
 
 
 def report(
@@ -286,6 +283,8 @@ def report(
     specificity: float | None = None,
     configs: Sequence[str] = (),
     images: bool = False,
+    readers: PathLike | None = None,
+    paper: bool = False,
 ) -> Report:
     """Compares studies and tables of predictions. Settings default to the first study's."""
     from orchestrator.reporting.build import build_report
@@ -311,11 +310,12 @@ def report(
         many(subgroups) or own.subgroups,
         many(configs),
         images,
+        None if readers is None else Location.of(readers).uri,
     )
     folder = (
         stores[0].report
         if out is None and stores and not places[1:]
         else Location.of(out or "report")
     )
-    build_report(places, folder, options)
+    build_report(places, folder, options, paper=paper)
     return Report(folder)

@@ -211,19 +211,28 @@ def report(
     ] = None,
     configs: Configs = None,
     images: WithImages = False,
+    readers: Annotated[
+        str | None, Option(metavar="FILE", help="People's labels, to compare with the leader.")
+    ] = None,
+    paper: Annotated[
+        bool, Option("--paper", help="Write tables and figures for a manuscript too.")
+    ] = False,
 ) -> None:
     """Compare studies, or predictions made elsewhere."""
-    terminal.show_report(
-        api.report(
-            sources,
-            out,
-            metric=metric,
-            subgroups=by or (),
-            specificity=specificity,
-            configs=configs or (),
-            images=images,
-        )
+    made = api.report(
+        sources,
+        out,
+        metric=metric,
+        subgroups=by or (),
+        specificity=specificity,
+        configs=configs or (),
+        images=images,
+        readers=readers,
+        paper=paper,
     )
+    terminal.show_report(made)
+    if paper:
+        say(f"For the paper: {made.folder / 'paper'}")
 
 
 @app.command()

@@ -107,7 +107,10 @@ def show_report(report: "Report") -> None:
 def show_external(report: "Report") -> None:
     scores = report.table("held_out")
     second = "accuracy" if "accuracy" in scores else "average_precision"
-    scores = scores[["split", "config_id", "images", second, "auc"]].round(3).astype(object)
+    names = report.leaderboard.set_index("config_id").configuration
+    scores["configuration"] = scores.config_id.map(names)
+    shown = ["configuration", "config_id", "split", "images", second, "auc"]
+    scores = scores[shown].round(3).astype(object)
     _table(scores.columns, scores.where(scores.notna(), "undefined").itertuples(index=False))
     say(f"Report: {report.page}")
 

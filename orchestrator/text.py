@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import charset_normalizer
@@ -22,6 +23,11 @@ def decode_text(raw: bytes, name: object) -> str:
 def spreadsheet_text(value: str) -> str:
     """Keeps a spreadsheet from running a cell as a formula."""
     return f"'{value}" if value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
+
+
+def slug(text: str) -> str:
+    """For a file's name, on any system."""
+    return re.sub(r"[\W_]+", "-", text).lower()[:60].strip("-")
 
 
 def probability_columns(classes: Iterable[str]) -> list[str]:

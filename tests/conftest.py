@@ -12,7 +12,12 @@ from orchestrator.data.phantoms import make_phantoms
 from orchestrator.execution.privacy import LOOPBACK, QUIET, environment
 from orchestrator.storage import Location
 
-os.environ.update(QUIET | LOOPBACK | {"AWS_EC2_METADATA_DISABLED": "true"})
+os.environ.update(
+    QUIET
+    | LOOPBACK
+    | dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "MLFLOW_DISABLE_TELEMETRY"), "true")
+)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAY_ADDRESS", None)
 
 

@@ -122,14 +122,14 @@ def model_card(ledger: Ledger, config_id: str, model: SavedModel, evidence: "Evi
             "The corrected score, the test set and the calibration are the first training's."
         )
     parts = [
-        f"# Chest X-ray classifier {config_id}",
+        f"# Chest X-ray classifier: {_text(evidence.name)}",
         "**A research tool, not a diagnostic device.**",
         *_use(model),
         "## Held-out scores\n\nWith 95% intervals that resample patients.",
         _table(["metric", "score"], overall),
         _table([folds.task.noun, "images", *measures], classes),
-        f"The study tried {count(len(ledger.settings), 'configuration')}, and the best of many "
-        f"scores is optimistic. {_text(evidence.corrected)}",
+        f"The study tried {count(len(ledger.settings), 'configuration')}, and this one's id is "
+        f"{config_id}. {_text(evidence.corrected)}",
         *_from_report("Test and external sets", evidence.held_out, "It has been scored on none."),
         *_from_report("Calibration and thresholds", evidence.decisions, "They were not measured."),
         *_from_report("Does it read the lungs?", evidence.occlusion, "That was not tested."),

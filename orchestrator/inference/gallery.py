@@ -16,7 +16,7 @@ from orchestrator.study.ledger import Ledger
 from orchestrator.sweep.configuration import Configuration
 from orchestrator.training.augmentation import augment
 
-SIZE = (224, 224)
+SIZE = (384, 384)
 WORST, EPOCHS, MOST_CLASSES = 8, 4, 8
 
 

@@ -4,31 +4,38 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from orchestrator.data.classes import choose_focus
 from orchestrator.data.dtypes import TEXT
 from orchestrator.data.listing import find_column
 from orchestrator.errors import InputError
 from orchestrator.reporting import effects, measures, subgroups
+from orchestrator.reporting.comparisons import comparison_table
 from orchestrator.reporting.decisions import decision_tables
 from orchestrator.reporting.fractions import fraction_tables
 from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
+from orchestrator.reporting.readers.readings import reading_of
+from orchestrator.reporting.readers.study import reader_tables
+from orchestrator.reporting.suspects import MOST_JUDGES, suspect_table
 from orchestrator.shelf import Shelved
 from orchestrator.stats.decisions import Wishes
-from orchestrator.stats.intervals import ROUNDING, against_leader, interval
+from orchestrator.stats.intervals import interval
 from orchestrator.stats.metrics import FEWEST_PATIENTS, mean_defined
-from orchestrator.stats.names import METRICS
-from orchestrator.stats.resampling import selection_corrected, win_share
+from orchestrator.stats.names import METRICS, OF_PROBABILITIES
+from orchestrator.stats.resampling import selection_corrected
 from orchestrator.study.ledger import STATES
 from orchestrator.study.standings import rank_key
-from orchestrator.sweep.labels import show, varying
+from orchestrator.sweep.labels import describe, show, varying
 
 DETAILED = 100
+HARD_LABELS = "only hard labels were given, and no probabilities"
 THREADS = 2  # each holds a part's predictions and its resamples
 TABLES = {
     **dict.fromkeys(("classes", "folds", "fold_classes", "held_out", "subgroups"), ("config_id",)),
@@ -37,7 +44,10 @@ TABLES = {
     **dict.fromkeys(("sites", "repeats", "thresholds", "fractions"), ("config_id",)),
     "ensembles": ("config_id", "fold", "member"),
     **dict.fromkeys(("occlusion", "operating_points"), ("config_id", "label")),
-    "calibrated": ("config_id",),
+    **dict.fromkeys(("calibrated", "reader_roc", "reader_films"), ("config_id",)),
+    "readers": ("config_id", "reader", "split"),
+    "suspects": ("image", "patient", "label", "predicted", "disputed", "confidence", "judges"),
+    "splits": ("split", "label"),
     "rungs": ("rung",),
     "effects": ("axis", "undefined"),
     "exclusions": ("image", "reason"),
@@ -74,6 +84,10 @@ class Analysis:
         self._samples: dict[str, np.ndarray] = {}
         self._patients: dict[str, float] = {}
 
+        every = {name for block in source.blocks for name in block.ids}
+        # Among themselves, hard labels are alike enough to rank by anything.
+        self.hard = source.hard if every - source.hard else set()
+
         self.board = self._rank()
         self.ranked = self.board[
             (self.board.status == "complete") & self.board[self.metric].notna()
@@ -83,6 +97,8 @@ class Analysis:
         if "backbone" in self.ranked:
             self.backbone_best = self.ranked.dropna(subset="backbone").drop_duplicates("backbone")
         self.detailed = {*self.board.config_id[:DETAILED], *self.backbone_best.config_id}
+        for axis in self.weight_axes:
+            self.detailed |= set(self.siblings(axis).config_id[:DETAILED])
         self.detailed = (self.detailed | set(options.named)) & self._block_of.keys()
 
         self._measure()
@@ -95,7 +111,49 @@ class Analysis:
             self.tables = {
                 n: t.drop(columns="repeat", errors="ignore") for n, t in self.tables.items()
             }
+        self.board["configuration"] = self.board.config_id.map(self.name).astype(TEXT)
         self.tables["leaderboard"] = self.board
+
+    def name(self, config_id: str, without: str = "") -> str:
+        """A row in words. Predictions from elsewhere have only their id."""
+        settings, axes = self.source.settings.get(config_id, {}), self.axes
+        if "backbone" not in settings:
+            return config_id
+        if settings["backbone"] == "ensemble":
+            table = self.source.tables["ensembles"]
+            members = table.member[table.config_id == config_id].nunique()
+            title = f"ensemble of {members} ({config_id.rpartition('-')[2]})"
+            is_only = len(self.source.ensembles) == 1
+            settings = settings | {"backbone": "the ensemble" if is_only else title}
+        return describe(settings, [axis for axis in axes if axis != without])
+
+    def blocks_of(self, config_id: str) -> list[Block]:
+        """Its held-out predictions first, and then its test and external sets."""
+        blocks = (one.only(config_id) for one in self.source.blocks if config_id in one.ids)
+        return sorted(blocks, key=lambda block: block.split != "validation")
+
+    @property
+    def focus(self) -> str:
+        return self.source.focus or choose_focus(dict.fromkeys(self.source.classes, 0), None)
+
+    @property
+    def partly_paired(self) -> set[str]:
+        """Those that were compared with the leader on some images only."""
+        rows = self.tables["comparisons"]
+        cohorts = [self._block_of[name].cohort for name in rows.config_id]
+        return set(
+            rows.config_id[rows.paired & np.array([one is not cohorts[0] for one in cohorts])]
+        )
+
+    @property
+    def weight_axes(self) -> list[str]:
+        return [axis for axis in self.axes if axis.rpartition(".")[2] == "c"]
+
+    def siblings(self, axis: str) -> pd.DataFrame:
+        """The best single configuration, and those that differ from it on this axis alone."""
+        rows = self.singles.dropna(subset=axis)
+        others = rows[[other for other in self.axes if other != axis]].astype(TEXT).fillna("")
+        return rows[(others == others.iloc[0]).all(axis=1)] if len(rows) else rows
 
     @property
     def singles(self) -> pd.DataFrame:
@@ -106,6 +164,15 @@ class Analysis:
     def covered(self) -> Sequence[str]:
         """The classes that are not too rare where the leader was scored."""
         return self._block_of[self.leader].task.covered if self.leader else ()
+
+    def _without_hard_ranks(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The AUC of hard labels is only their balanced accuracy, which any model's would beat."""
+        if self.hard and (hard := table.config_id.isin(self.hard)).any():
+            names = [name + end for name in OF_PROBABILITIES for end in (*ENDS, "_sd")]
+            table.loc[hard, table.columns.intersection(names)] = np.nan
+            if "undefined" in table:
+                table.loc[hard, "undefined"] = HARD_LABELS
+        return table
 
     def _rank(self) -> pd.DataFrame:
         """Complete configurations first. Among others, those that have come furthest."""
@@ -121,6 +188,7 @@ class Analysis:
             for block in self.validation
             for part in block.parts()
         ]
+        points = [self._without_hard_ranks(table) for table in points]
         scores = stacked(points, ["config_id", self.metric]).set_index("config_id")[self.metric]
         board = board.join(rows.drop(columns="config_id")).join(
             scores.astype(float), on="config_id"
@@ -155,8 +223,7 @@ class Analysis:
         """A test or external set gets those of all the held-out predictions, if there are any."""
         given: list[Shelved] = []
         for name in block.ids:
-            home = self._block_of.get(name, block)
-            own = home.pick([home.ids.index(name)])
+            own = self._block_of.get(name, block).only(name)
             if (found := own.task.thresholds(own.labels, own.probabilities)) is None:
                 return
             values = found[0] if name in self._block_of else np.full_like(found[0], np.nan)
@@ -176,7 +243,10 @@ class Analysis:
             # Each works on a copy, whose predictions are freed with it.
             for tables in pool.map(lambda job: self._measure_part(replace(job[0]), job[1]), parts):
                 for name, table in tables:
-                    self._parts[name].append(table)
+                    self._parts[name].append(self._without_hard_ranks(table))
+        # A larger cohort has fewer resamples.
+        fewest = min(map(len, self._samples.values()), default=0)
+        self._samples = {name: samples[:fewest] for name, samples in self._samples.items()}
         ends = (*ENDS, "_sd") if self.source.has_repeats else ENDS
         columns = [name + end for name in self.source.task.metrics.every for end in ends]
         scores = stacked(self._parts["scores"], ["config_id", *columns]).set_index("config_id")
@@ -188,8 +258,8 @@ class Analysis:
 
     def _left_out(self, position: int, resamples: np.ndarray) -> np.ndarray:
         name = self.ranked.config_id.iloc[position]
-        block = self._block_of[name]
-        own, weights = block.pick([block.ids.index(name)]), block.cohort.weights
+        own = self._block_of[name].only(name)
+        weights = own.cohort.weights
         if self.metric != "calibration_error":
             return own.scores(self.metric, weights[:, resamples] == 0)[0]
         # This metric rises as images get fewer, which has nothing to do with selection.
@@ -212,25 +282,6 @@ class Analysis:
             low = min(low, self.ranked.calibration_error_low.iloc[0])
         return [float(mean), low, high]
 
-    def _compare(self) -> pd.DataFrame:
-        scores, ids = self.ranked[self.metric].to_numpy(), self.ranked.config_id.tolist()
-        samples, patients = self._resampled(self.ranked)
-        low, high = against_leader(scores, samples, patients)
-        cohort = self._block_of[ids[0]].cohort
-        return pd.DataFrame(
-            {
-                "config_id": ids,
-                "leader": ids[0],
-                "metric": self.metric,
-                "difference": scores - scores[0],
-                "difference_low": low,
-                "difference_high": high,
-                "leader_ahead": win_share(self.sign * samples[0], self.sign * samples),
-                "paired": [self._block_of[name].cohort is cohort for name in ids],
-                "tied": ~((low > ROUNDING) | (high < -ROUNDING)),
-            }
-        )
-
     def _effects(self) -> Iterator[pd.DataFrame]:
         rows = self.singles
         if "optimizer" in rows:  # predictions from elsewhere have no settings
@@ -250,11 +301,26 @@ class Analysis:
 
     def _decisions(self) -> measures.Tables:
         for name in dict.fromkeys([self.leader, *self.options.named, *self.source.wishes]):
-            blocks = [b.pick([b.ids.index(name)]) for b in self.source.blocks if name in b.ids]
-            if name and (own := [block for block in blocks if block.split == "validation"]):
-                others = [block for block in blocks if block.split != "validation"]
-                usual = Wishes({}, averaged=len(np.unique(own[0].folds)) > 1)
-                yield from decision_tables(own[0], others, self.source.wishes.get(name, usual))
+            if name in self._block_of and name not in self.hard:
+                own, *others = self.blocks_of(name)
+                usual = Wishes({}, averaged=len(np.unique(own.folds)) > 1)
+                yield from decision_tables(own, others, self.source.wishes.get(name, usual))
+
+    def _readers(self) -> measures.Tables:
+        hard = (block for name in sorted(self.hard) for block in self.blocks_of(name))
+        readings = [*self.source.readings, *map(reading_of, hard)]
+        best = self.ranked.config_id[~self.ranked.config_id.isin(self.hard)][:1]
+        for name in dict.fromkeys([*best, *self.options.named]) if readings else ():
+            if name in self._block_of and name not in self.hard:
+                yield from reader_tables(self.blocks_of(name), readings)
+
+    def _suspects(self) -> Iterator[pd.DataFrame]:
+        rows = self.singles[self.board.tied.loc[self.singles.index]]
+        good = rows.config_id if len(rows) else self.ranked.config_id[:1]
+        if good := [name for name in good if name not in self.source.hard]:
+            block = self._block_of[good[0]]
+            alike = [name for name in good if self._block_of[name] is block][:MOST_JUDGES]
+            yield suspect_table(block.pick(list(map(block.ids.index, alike))))
 
     def _sites(self) -> Iterator[pd.DataFrame]:
         for part in self._finalists():
@@ -275,7 +341,8 @@ class Analysis:
         self.board["tied"] = False
         if self.leader is None:
             return summary
-        comparisons = self._compare()
+        scores = self.ranked.set_index("config_id")[self.metric]
+        comparisons = comparison_table(scores, self.validation, *self._resampled(self.ranked))
         self.board.loc[self.ranked.index, "tied"] = comparisons.tied.to_numpy()
         self._parts["comparisons"] = [comparisons]
         self._parts["effects"] += self._effects()
@@ -283,7 +350,8 @@ class Analysis:
         self._parts["fractions"] += fraction_tables(
             self.singles, self.axes, self.metric, self._resampled
         )
-        for name, table in self._decisions():
+        self._parts["suspects"] += self._suspects()
+        for name, table in chain(self._decisions(), self._readers()):
             self._parts[name].append(table)
         self._parts["sites"] += self._sites()
         best = self.ranked.iloc[0]

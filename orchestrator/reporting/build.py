@@ -1,5 +1,6 @@
 """Writes a report's folder."""
 
+import importlib.util
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
@@ -11,12 +12,15 @@ import pyarrow.parquet as pq
 from orchestrator.errors import DamagedFileError, InputError, suggest
 from orchestrator.reporting import wording
 from orchestrator.reporting.analysis import TABLES, Analysis
+from orchestrator.reporting.cautions import cautions
 from orchestrator.reporting.combine import combine
+from orchestrator.reporting.contents import contents
 from orchestrator.reporting.from_study import read_study
 from orchestrator.reporting.from_table import read_predictions
 from orchestrator.reporting.measures import prediction_tables
 from orchestrator.reporting.model import Options, Source
 from orchestrator.reporting.page import render_page
+from orchestrator.reporting.readers.readings import read_readings
 from orchestrator.reporting.reliance import Evidence, evidence
 from orchestrator.stats.decisions import Wishes
 from orchestrator.storage import Location
@@ -32,8 +36,7 @@ _EVIDENCE = (*(f"{name}/" for name in JOURNALS), "external/", "gallery", "images
 def fingerprint(store: Store, options: Options) -> str:
     """Changes whenever the study's own report would."""
     files = {n: entry for n, entry in store.root.files().items() if n.startswith(_EVIDENCE)}
-    named = store.read_sweep().report.configurations
-    return short_hash([files, asdict(options), named, __version__])
+    return short_hash([files, asdict(options), store.read_sweep().written, __version__])
 
 
 def _sizes(folder: Location) -> dict[str, int]:
@@ -45,6 +48,12 @@ def is_current(store: Store, options: Options) -> bool:
         summary = (store.report / "summary.json").read_json()
         found = summary.get("built_from"), summary.get("files")
         return found == (fingerprint(store, options), _sizes(store.report))
+    return False
+
+
+def shows_images(store: Store) -> bool:
+    with suppress(FileNotFoundError, DamagedFileError):
+        return bool((store.report / "summary.json").read_json().get("images"))
     return False
 
 
@@ -74,8 +83,29 @@ def _read_sources(places: Sequence[Location], options: Options) -> list[Source]:
     return [studies.get(place) or read_predictions(place, splits) for place in places]
 
 
-def build_report(places: Sequence[Location], folder: Location, options: Options) -> dict[str, Any]:
+def _analyse(sources: Sequence[Source], options: Options) -> Analysis:
+    source = combine(sources)
+    if options.readers:
+        selections = (one.study["sweep"].data.classes for one in sources if one.study)
+        aliases = {label: name for one in selections for name in one for label in one[name]}
+        source.readings = read_readings(Location(options.readers), source.task, aliases)
+    analysis = Analysis(source, options)
+    films = analysis.tables["reader_films"]
+    if options.readers and not (len(films) and films.shared.any()):
+        names = (name for block in source.blocks for name in block.cohort.images.image.dropna()[:1])
+        raise InputError(
+            f"{options.readers} names no film that a complete configuration has scored. Name "
+            f"them as predictions.parquet does, such as {next(names, 'folder/film.png')}."
+        )
+    return analysis
+
+
+def build_report(
+    places: Sequence[Location], folder: Location, options: Options, *, paper: bool = False
+) -> dict[str, Any]:
     """Returns the summary."""
+    if paper and not importlib.util.find_spec("matplotlib"):
+        raise InputError("--paper needs Matplotlib: pip install 'cxr-orchestrator[paper]'.")
     if not places or len(set(places)) < len(places):
         raise InputError("Give one or more studies or tables of predictions, each once.")
     for place in places:
@@ -93,8 +123,8 @@ def build_report(places: Sequence[Location], folder: Location, options: Options)
         if name not in known:
             raise InputError(f"There is no configuration '{name}'. {suggest(name, known)}")
 
-    analysis = Analysis(combine(sources), options)
-    page = render_page(analysis, sources)
+    analysis = _analyse(sources, options)
+    page = render_page(analysis, sources, sections := contents(analysis, sources))
     write_table(
         folder / "leaderboard.parquet", analysis.board
     )  # first: it marks the folder as ours
@@ -105,11 +135,16 @@ def build_report(places: Sequence[Location], folder: Location, options: Options)
     summary = analysis.summary | {
         "partly_corrected": wording.is_adaptive(sources),
         "answer": list(wording.answer(analysis, sources)),
-        "cautions": wording.cautions(analysis, sources),
+        "cautions": cautions(analysis, sources),
+        "images": options.images,
         "built_from": built_from,
         "files": _sizes(folder),
     }
     (folder / "summary.json").write_json(summary)
+    if paper:
+        from orchestrator.reporting.paper.folder import write_paper
+
+        write_paper(folder / "paper", analysis, sources, sections)
     return summary
 
 

@@ -6,19 +6,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from orchestrator.errors import InputError
+from orchestrator.reporting.comparisons import places_in
 from orchestrator.reporting.frames import stacked
 from orchestrator.reporting.model import Block, Cohort, Source
 
 
 def _same_images(one: Cohort, other: Cohort) -> bool:
-    """By name and label, and between studies by their pixels too."""
-    keys = [
-        key for key in ("image", "label", "digest") if key in one.images and key in other.images
-    ]
-    if len(one.images) != len(other.images) or one.images.image.isna().any():
-        return False
-    first, second = (set(c.images[keys].itertuples(index=False)) for c in (one, other))
-    return first == second
+    return len(one.images) == len(other.images) and bool((places_in(one, other) >= 0).all())
 
 
 def _pair(blocks: Sequence[Block]) -> None:
@@ -48,6 +42,7 @@ def _prefix(source: Source) -> None:
     source.settings = {renamed(k): {"source": source.name} | v for k, v in source.settings.items()}
     source.wishes = {renamed(name): one for name, one in source.wishes.items()}
     source.fold_names = {renamed(name): one for name, one in source.fold_names.items()}
+    source.hard = set(map(renamed, source.hard))
     for row in source.configurations:
         row["config_id"] = renamed(row["config_id"])
     for block in source.blocks:
@@ -92,4 +87,6 @@ def combine(sources: Sequence[Source]) -> Source:
         {name: stacked(parts, list(parts[0])) for name, parts in tables.items()},
         wishes={k: v for source in sources for k, v in source.wishes.items()},
         fold_names={name: one for source in sources for name, one in source.fold_names.items()},
+        hard=set().union(*(source.hard for source in sources)),
+        focus=next((source.focus for source in sources if source.focus), None),
     )

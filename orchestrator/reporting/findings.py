@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.cells import (
+    FEWEST_PATIENTS_SHOWN,
     Cell,
     Table,
+    figure,
     named,
     score,
     score_table,
     why_undefined,
     words,
 )
-from orchestrator.reporting.sections import FEWEST_PATIENTS_SHOWN
-from orchestrator.reporting.wording import name_of
 from orchestrator.stats.names import METRICS
 from orchestrator.text import count
 
@@ -38,12 +38,16 @@ def findings(analysis: Analysis) -> Iterator[Table]:
         return score(row, "auc")._replace(shade=2 * row.auc - 1 if row.auc > 0.5 else None)
 
     rows = [
-        [words(row.label), Cell(f"{row.support:,}"), *(shaded(row.label, n) for n in finalists)]
+        [words(row.label), figure(row.support), *(shaded(row.label, n) for n in finalists)]
         for row in leader.itertuples()
     ]
     header = ["finding", "images", *(named(analysis, name).text for name in finalists)]
     yield Table(
-        "AUC of each finalist, best first", header, rows, why_undefined(leader[leader.auc.isna()])
+        "findings",
+        "AUC of each finalist, best first",
+        header,
+        rows,
+        why_undefined(leader[leader.auc.isna()]),
     )
 
     own = confusion[confusion.config_id == analysis.leader]
@@ -54,12 +58,13 @@ def findings(analysis: Analysis) -> Iterator[Table]:
     keys["average_precision"] = METRICS["average_precision"].title
     rows = [
         [words(row.label)]
-        + [Cell(f"{cells[row.label, *cell]:,}") for cell in counts.values()]
+        + [figure(cells[row.label, *cell]) for cell in counts.values()]
         + [score(row, key) for key in keys]
         for _, row in leader.iterrows()
     ]
     yield Table(
-        f"Two-by-two tables for {name_of(analysis, analysis.leader)}",
+        "two-by-two",
+        f"Two-by-two tables for {analysis.name(analysis.leader)}",
         ["finding", *counts, *keys.values()],
         rows,
         "Each image is judged at the threshold that gave the highest sum of sensitivity and "
@@ -74,7 +79,7 @@ def sites(analysis: Analysis) -> Iterator[Table]:
     if len(table := table[table.config_id == analysis.leader]):
         shown = table[table.patients >= FEWEST_PATIENTS_SHOWN]
         rows = [
-            ([words(row.site), Cell(f"{row.images:,}"), Cell(f"{row.patients:,}")], row)
+            ([words(row.site), figure(row.images), figure(row.patients)], row)
             for _, row in shown.iterrows()
         ]
         hidden = len(table) - len(shown)
@@ -82,7 +87,7 @@ def sites(analysis: Analysis) -> Iterator[Table]:
         caption = "The leader at each site, which its model never trained on"
         first = ["site", "images", "patients"]
         yield score_table(
-            analysis, caption, first, rows, note * bool(hidden) + why_undefined(shown)
+            analysis, "sites", caption, first, rows, note * bool(hidden) + why_undefined(shown)
         )
 
 
@@ -90,4 +95,4 @@ def repeats(analysis: Analysis) -> Iterator[Table]:
     table = analysis.tables["repeats"]
     if len(table := table[table.config_id == analysis.leader]):
         rows = [([words(row["repeat"])], row) for _, row in table.iterrows()]
-        yield score_table(analysis, "The leader in each repeat", ["repeat"], rows)
+        yield score_table(analysis, "repeats", "The leader in each repeat", ["repeat"], rows)

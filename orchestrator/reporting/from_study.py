@@ -10,16 +10,18 @@ import pandas as pd
 
 from orchestrator.data.audit import copies
 from orchestrator.data.dtypes import TEXT
-from orchestrator.data.folds import TEST
-from orchestrator.data.listing import COLUMN
+from orchestrator.data.folds import EXCLUDED, TEST
+from orchestrator.data.listing import COLUMN, causes
 from orchestrator.reporting.frames import long_table, stacked
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Options, Source
 from orchestrator.reporting.occlusion import occlusion_table
+from orchestrator.reporting.splits import TRAINING_ONLY, USED, split_table
 from orchestrator.reporting.stops import problem_table, rung_table
 from orchestrator.shelf import Shelved
 from orchestrator.stats.decisions import Wishes
 from orchestrator.stats.tasks import Task
 from orchestrator.stats.weighting import class_weights
+from orchestrator.study.curves import phase_curves
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import CURVES, Result
 from orchestrator.study.runs import seconds_spent
@@ -90,14 +92,9 @@ def _by_repeat(table: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
     return table
 
 
-def _behind(ledger: Ledger, name: str, fold: int) -> list[list[Result]]:
-    """The results of each phase. A fusion's first phase has one for each member."""
-    return [[r for one in ids if (r := ledger.latest(one, fold))] for ids in ledger.lineage(name)]
-
-
 def _measured(ledger: Ledger, name: str, fold: int) -> dict[str, float]:
     """For one fit, its earlier phases included."""
-    behind = [result for phase in _behind(ledger, name, fold) for result in phase]
+    behind = [r for ids in ledger.lineage(name) for one in ids if (r := ledger.latest(one, fold))]
     own = behind[-1].measured
     return own and own | {key: sum(r.measured.get(key, 0) for r in behind) for key in SUMMED}
 
@@ -123,14 +120,12 @@ def _history(ledger: Ledger) -> pd.DataFrame:
             name in ledger.drops
         ):
             start = 1
-            for phase, members in enumerate(_behind(ledger, name, fold)):
-                trained = [member.history for member in members if len(member.history)]
-                if epochs := min(map(len, trained), default=0):
-                    curves.append(np.add.reduce([one[:epochs] for one in trained]) / len(trained))
-                    places.append(np.full((epochs, 3), (fold, phase, start)))
-                    places[-1][:, 2] += np.arange(epochs)
-                    ids += [name] * epochs
-                    start += epochs
+            for phase, own in phase_curves(ledger, name, fold, {}):
+                curves.append(own)
+                places.append(np.full((len(own), 3), (fold, phase, start)))
+                places[-1][:, 2] += np.arange(len(own))
+                ids += [name] * len(own)
+                start += len(own)
     where = pd.DataFrame(np.concatenate(places), columns=["fold", "phase", "epoch"])
     names = [*CURVES[:2], ledger.folds.task.metrics.curve]
     table = where.join(pd.DataFrame(np.concatenate(curves), columns=names))
@@ -176,6 +171,17 @@ def _provenance(ledger: Ledger) -> dict[str, list[str]]:
     return {key: sorted(values) for key, values in seen.items()}
 
 
+def _splits(ledger: Ledger, images: pd.DataFrame, external: list[Block]) -> pd.DataFrame:
+    used, scored = images.fold != EXCLUDED, (ledger.folds.places >= 0).any(0)
+    parts = {
+        TRAINING_ONLY: images[used & ~scored & (images.fold != TEST)],
+        "validation": images[scored],
+        "test": images[images.fold == TEST],
+        USED: images[used],
+    }
+    return split_table(ledger.folds.task, parts | {b.split: b.cohort.images for b in external})
+
+
 def read_study(store: Store, options: Options) -> Source:
     dataset, sweep = read_audited(store), store.read_sweep()
     info, images, task = dataset.info, dataset.images, dataset.task
@@ -201,6 +207,7 @@ def read_study(store: Store, options: Options) -> Source:
         "ensembles": _by_repeat(_ensembles(ledger), ledger),
         "exclusions": pd.concat([dataset.exclusions, *(table for _, table in external)]),
         "copies": copies(images),
+        "splits": _splits(ledger, images, [block for block, _ in external]),
     }
     gallery = store.gallery.read_json() if options.images and store.gallery.exists() else None
     study = info | {
@@ -212,6 +219,7 @@ def read_study(store: Store, options: Options) -> Source:
         "external": {
             block.split: {
                 "left_out": len(table),
+                "exclusions": causes(table).value_counts().to_dict(),
                 "is_stale": np.any(
                     block.cohort.images.get("fold_models", ledger.folds.in_a_repeat)
                     != ledger.folds.count
@@ -220,8 +228,8 @@ def read_study(store: Store, options: Options) -> Source:
             }
             for block, table in external
         },
-        "metric": sweep.search.metric,
-        "search_seed": sweep.search.seed,
+        "sweep": sweep,
+        "recipes": ledger.settings,
         "damaged": len(ledger.take_damaged()),
         "gallery": gallery,
         "unloaded_weights": list(unloaded_weights(store, ledger.settings.values())),
@@ -236,5 +244,6 @@ def read_study(store: Store, options: Options) -> Source:
         tables,
         study,
         wishes=dict.fromkeys([*finalists[:1], *options.named], usual) | ledger.wishes,
+        focus=info["focus"],
         fold_names=dict.fromkeys(ledger.names, info.get("fold_names", [])),
     )

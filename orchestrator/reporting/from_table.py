@@ -15,6 +15,7 @@ from orchestrator.data.patients import PLACEHOLDER, known_patient, persons
 from orchestrator.data.records import Record
 from orchestrator.errors import InputError
 from orchestrator.reporting.model import ALL_FOLDS, Block, Cohort, Source
+from orchestrator.reporting.splits import split_table
 from orchestrator.reporting.table_rows import Rows, read_rows
 from orchestrator.shelf import Shelf, Shelved
 from orchestrator.stats.tasks import Task
@@ -49,6 +50,7 @@ class _Table:
         self.file, self.shelf = file, Shelf()
         self.pieces: dict[str, dict[str, list[_Piece]]] = defaultdict(lambda: defaultdict(list))
         self._hashes = pd.Index([], dtype=np.uint64)
+        self.graded: set[str] = set()  # with a probability between 0 and 1
         self._entries: list[pd.DataFrame] = []
         self._texts: dict[str, dict[str, int]] = {"repeat": {}, "fold": {}}
         for rows in read_rows(file):
@@ -87,6 +89,8 @@ class _Table:
             )
             piece = _Piece(self.shelf.put(table[own]), self.shelf.put(rows.probabilities[own]))
             self.pieces[split][name].append(piece)
+            if name not in self.graded and (rows.probabilities[own] % 1).any():
+                self.graded.add(name)
 
     def _layout(self, pieces: list[_Piece]) -> tuple[np.ndarray, np.ndarray, bool]:
         """Its rows' order, their entries, repeats and folds in it, and whether all are named."""
@@ -182,4 +186,11 @@ def read_predictions(file: Location, known: Collection[str] = ()) -> Source:
             rows += [{"config_id": one, **state, "folds_done": done} for one in block.ids]
     leaked = _people_in_several_folds([block for block in blocks if block.split == "validation"])
     settings: dict[str, dict[str, Any]] = {row["config_id"]: {} for row in rows}
-    return Source(name, table.task, rows, settings, blocks, patients_in_several_folds=leaked)
+    # A split's first block has the most images.
+    images = {block.split: block.cohort.images for block in reversed(blocks)}
+    splits = split_table(table.task, dict(reversed(images.items())))
+    return Source(
+        *(name, table.task, rows, settings, blocks, {"splits": splits}),
+        patients_in_several_folds=leaked,
+        hard={one for block in blocks for one in block.ids} - {g or name for g in table.graded},
+    )

@@ -1,34 +1,39 @@
 """The methods paragraph, fit to paste into a paper."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
+from orchestrator.reporting import recipes
 from orchestrator.reporting.analysis import Analysis
+from orchestrator.reporting.data_tables import totals
 from orchestrator.reporting.model import Source
+from orchestrator.reporting.phrases import patients
+from orchestrator.reporting.readers import results as readers
+from orchestrator.reporting.splits import USED
 from orchestrator.reporting.wording import is_adaptive
 from orchestrator.search.racing import CERTAINTY
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import resamples_for
 from orchestrator.stats.tasks import task_of
-from orchestrator.sweep.configuration import later_defaults
-from orchestrator.sweep.labels import show
 from orchestrator.text import count, listed
 
-SEARCHES = {"grid": "a grid", "random": "random search", "tpe": "TPE (Optuna)"}
+MOST_VALUES = 8
+SEARCHES = {"random": "random search", "tpe": "TPE (Optuna)"}
 
 
-def _design(study: dict[str, Any]) -> Iterator[str]:
+def _design(source: Source, study: dict[str, Any]) -> Iterator[str]:
     found, validation = study["audit"], study["validation"]
+    used = totals(source).loc[USED]
     counts = listed([f"{entry['label']}: {entry['images']:,}" for entry in found["classes"]])
     kind = "synthetic chest phantoms" if study["synthetic"] else "chest radiographs"
-    # An audit of format 1 counts only by class, which there gives the same.
-    total = found.get("images", sum(entry["images"] for entry in found["classes"]))
-    by_class = sum(entry["images"] * entry["without_patient"] for entry in found["classes"])
-    unknown = found.get("without_patient", round(by_class))
-    yield (
-        f"We used {total:,} {kind} ({counts}), of which {total - unknown:,} came from "
-        f"{count(found['patients'], 'identified patient')}."
-    )
+    ids = count(used.patients, "identified patient")
+    known = f"of which {used.images - used.without_patient:,} came from {ids}"
+    yield f"We used {used.images:,} {kind} ({counts}), {known if used.patients else 'with no ids'}."
+    if reasons := found["exclusions"]:
+        why = "; ".join(f"{reason}: {files:,}" for reason, files in reasons.items())
+        yield f"We left out {count(sum(reasons.values()), 'further file')} ({why})."
     if study["test_images"]:
         yield (
             f"A test set of {count(study['test_images'], 'image')} was sealed before any training."
@@ -45,29 +50,61 @@ def _design(study: dict[str, Any]) -> Iterator[str]:
     yield f"{kept} of one image{',' * bool(found['patients'])} {held} together."
 
 
-def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
-    rows = source.recipes
-    keys = [key for key in (rows[0] if rows else ()) if "." not in key and key != "source"]
-    varied, fixed = [], []
-    for key in keys:
-        values = sorted({row[key] for row in rows}, key=lambda v: (isinstance(v, str), v))
-        texts = list(map(show, values))
-        if len(values) > 1:
-            varied.append(
-                f"{key} ({', '.join(texts) if len(texts) <= 8 else f'{texts[0]} to {texts[-1]}'})"
-            )
-        elif values[0] not in (0, "[]", later_defaults("").get(key)) or key == "pretrained":
-            fixed.append(f"{key} {texts[0]}")
-    how = listed([SEARCHES[method] for method in study["methods"]])
-    how += f" (seed {study['search_seed']})" * (study["methods"] != ["grid"])
-    complete = sum(
-        row["status"] == "complete"
-        for row in source.configurations
-        if row["config_id"] not in source.ensembles
+def _values(key: str, settings: list[dict[str, Any]]) -> str:
+    """Of one axis, in order."""
+    if all(type(one[key]) in (int, float) for one in settings):
+        settings = sorted(settings, key=itemgetter(key))
+    texts = list(dict.fromkeys(filter(None, (recipes.value(key, one) for one in settings))))
+    if len(texts) > MOST_VALUES and type(settings[0][key]) in (int, float):
+        return f"{len(texts):,} values from {texts[0]} to {texts[-1]}"
+    return ("; " if any(" " in text for text in texts) else ", ").join(texts)
+
+
+def _recipes(source: Source, study: dict[str, Any], best: str | None) -> Iterator[str]:
+    """It is called a grid only if it has every combination."""
+    if not (settings := list(study["recipes"].values())):
+        return
+    texts = {
+        k: [recipes.value(k, one) for one in settings] for k in recipes.SETTINGS if k in settings[0]
+    }
+    varied = [key for key, own in texts.items() if len({*own} - {None}) > 1]
+    combinations = len(set(zip(*texts.values(), strict=True)))
+    how = "a list of recipes that differ in"
+    if searches := [SEARCHES[method] for method in study["methods"] if method != "grid"]:
+        by_hand = ["a list of recipes"] * ("grid" in study["methods"])
+        how = f"{listed([*by_hand, *searches])} (seed {study['sweep'].search.seed}) over"
+    elif combinations == math.prod(len(set(texts[key])) for key in varied):
+        how = "a grid over"
+    complete = sum(row["status"] == "complete" for row in source.configurations) - len(
+        source.ensembles
     )
-    tried = count(len(rows), "configuration") + f" ({complete:,} complete)" * (complete < len(rows))
-    yield f"The study has {tried}" + (f", from {how} over {listed(varied)}." if varied else ".")
-    yield f"All used {listed(fixed)}. The weight c applied to the class {study['focus']}."
+    tried = count(len(settings), "configuration") + f" ({complete:,} complete)" * (
+        complete < len(settings)
+    )
+    axes = [f"{recipes.SETTINGS[key][0]} ({_values(key, settings)})" for key in varied]
+    yield f"The study has {tried}" + f", from {how} {listed(axes)}" * bool(axes) + "."
+
+    def described(one: dict[str, Any], keys: Iterable[str]) -> list[str]:
+        said = ((key, recipes.value(key, one)) for key in keys)
+        return [recipes.phrase(key, text) for key, text in said if text and text != "none"]
+
+    common = [key for key, own in texts.items() if len(set(own)) == 1]
+    common = [key for key in common if not recipes.goes_unsaid(key, settings[0][key])]
+    verb = "began with" if any(one["then"] for one in settings) else "used"
+    yield f"{'All' if settings[1:] else 'It'} {verb} {_series(described(settings[0], common))}."
+    if best and varied:
+        yield f"The best of them had {_series(described(study['recipes'][best], varied))}."
+    if any(phase.get("c", 1) != 1 for one in settings for phase in (one, *one["then"])):
+        yield f"The weight c multiplied the loss on images with {study['focus']}."
+
+
+def _series(phrases: list[str]) -> str:
+    if any(", " in one or " and " in one for one in phrases) and phrases[1:]:
+        return f"{'; '.join(phrases[:-1])}; and {phrases[-1]}"
+    return listed(phrases)
+
+
+def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
     if len(source.tables["rungs"]):
         rungs = [
             f"{row.went_on} of {row.configurations} after {row.trained}"
@@ -102,13 +139,43 @@ def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
         )
 
 
+def _further_tests(source: Source, study: dict[str, Any]) -> Iterator[str]:
+    counts, sets = (
+        totals(source),
+        ["the sealed test set"] * any(b.split == "test" for b in source.blocks),
+    )
+    for name, facts in study["external"].items():
+        row = counts.loc[name]
+        about = f"{count(row.images, 'image')}; {patients(row.patients, row.without_patient)}"
+        about += f"; {count(facts['left_out'], 'further file')} left out" * bool(facts["left_out"])
+        about += f"; {facts['picture_in_study']:,} also in the study" * bool(
+            facts["picture_in_study"]
+        )
+        sets.append(f"the external set {name} ({about})")
+    if sets:
+        models = (
+            "the mean of their fold models"
+            if study["validation"]["folds"] != 1 or source.has_repeats
+            else "their models"
+        )
+        yield f"The finalists were then scored on {listed(sets)}, by {models}."
+        yield "Those images had no part in training or ranking."
+    for row in source.tables["occlusion"].head(1).itertuples():
+        yield (
+            f"To look for shortcuts, {row.images:,} held-out images were scored again with the "
+            f"chest, found by {row.chest}, blacked out."
+        )
+
+
 def methods(analysis: Analysis, source: Source) -> str:
     study = source.study
-    opening = (
-        [*_design(study), *_search(source, study)]
-        if study
-        else ["These predictions were made elsewhere."]
-    )
+    opening, closing = ["These predictions were made elsewhere."], list[str]()
+    if study:
+        own = (name for name in analysis.singles.config_id if name in source.settings)
+        best = next((name.rpartition("/")[2] for name in own), None)
+        opening = [*_design(source, study), *_recipes(source, study, best), *_search(source, study)]
+        closing = list(_further_tests(source, study))
+    closing += [readers.METHOD] * (not analysis.tables["readers"].empty)
     resamples = resamples_for(max((len(one.cohort.images) for one in source.blocks), default=0))
     sentences = [
         *opening,
@@ -128,4 +195,4 @@ def methods(analysis: Analysis, source: Source) -> str:
             f"The leader's score was {'partly ' * is_adaptive([source])}corrected for "
             "selection by BBC-CV (Tsamardinos et al., 2018)."
         )
-    return " ".join(sentences)
+    return " ".join([*sentences, *closing])

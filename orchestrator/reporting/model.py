@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -84,6 +84,12 @@ class Block:
         scored = self.labels, self.folds, self.probabilities
         return self.task.own_thresholds(*scored, groups, self.repeats)
 
+    @property
+    def calls(self) -> np.ndarray:
+        """bool [rows, classes]: what its first configuration decides."""
+        thresholds = None if self.thresholds is None else self.thresholds[0]
+        return self.task.calls(self.probabilities[0], thresholds)
+
     def scores(self, metric: str, weights: np.ndarray | None = None) -> np.ndarray:
         """[configurations, weightings]. `weights` has a row for each image of the cohort."""
         drawn = None if weights is None else weights[self.rows]
@@ -115,6 +121,9 @@ class Block:
             self, ids=some(self.ids), fetchers=some(self.fetchers), given_thresholds=given
         )
 
+    def only(self, config_id: str) -> "Block":
+        return self.pick([self.ids.index(config_id)])
+
     def where(self, mask: np.ndarray) -> "Block":
         """Some of its rows, under the thresholds that they have here."""
         rows, thresholds = self.rows[mask], self.thresholds
@@ -131,6 +140,15 @@ class Block:
             yield self.pick(positions[start : start + step])
 
 
+class Reading(NamedTuple):
+    """One person's hard labels."""
+
+    reader: str
+    images: list[str]
+    splits: list[str]  # '' where the name alone must tell
+    marks: np.ndarray  # [images, classes]: 1, 0, or IGNORED where not judged
+
+
 @dataclass
 class Source:
     name: str
@@ -143,6 +161,9 @@ class Source:
     patients_in_several_folds: int = 0
     fold_names: dict[str, list[str]] = field(default_factory=dict)  # by config_id, for sites
     wishes: dict[str, Wishes] = field(default_factory=dict)  # by config_id
+    hard: set[str] = field(default_factory=set)  # whose probabilities are all 0 or 1
+    readings: list[Reading] = field(default_factory=list)
+    focus: str | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -169,3 +190,4 @@ class Options:
     subgroups: Sequence[str] = ()
     named: Sequence[str] = ()
     images: bool = False
+    readers: str | None = None  # their file

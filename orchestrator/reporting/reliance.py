@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator.reporting import sections, wording
+from orchestrator.reporting import cautions, sections, wording
 from orchestrator.reporting.analysis import Analysis
-from orchestrator.reporting.cells import Cell, Table, named, score, words
+from orchestrator.reporting.cells import Cell, Table, decimal, figure, named, score, words
 from orchestrator.reporting.decisions import LOSSES
 from orchestrator.reporting.model import Source
 from orchestrator.reporting.occlusion import SHOWN
-from orchestrator.reporting.wording import name_of, number, span
 from orchestrator.stats.names import METRICS
 
 CROSS_FITTED = "held out, cross-fitted"
@@ -26,7 +25,7 @@ def occlusion(analysis: Analysis, only: str | None = None) -> Iterator[Table]:
             first = part.iloc[0]
             note = f"On {first.images:,} held-out images. The chest is found by {first.chest}."
             caption = f"AUC of {named(analysis, name).text}, when it is shown"
-            yield Table(caption, [analysis.source.task.noun, *SHOWN], rows, note)
+            yield Table("chest-hidden", caption, [analysis.source.task.noun, *SHOWN], rows, note)
 
 
 def decisions(analysis: Analysis, name: str) -> Iterator[Table]:
@@ -48,10 +47,11 @@ def decisions(analysis: Analysis, name: str) -> Iterator[Table]:
     ]
     temperature = calibrated.temperature.iloc[0]
     yield Table(
-        f"Calibration of {name_of(analysis, name)}, with a temperature of {temperature:.2f}",
+        "calibration",
+        f"Calibration of {analysis.name(name)}, with a temperature of {temperature:.2f}",
         ["images", *(f"{METRICS[key].title} {when}" for key, when in keys)],
         [
-            [images(row.split), *(Cell(number(row[f"{k}_{w}"])) for k, w in keys)]
+            [images(row.split), *(decimal(row[f"{k}_{w}"]) for k, w in keys)]
             for _, row in calibrated.iterrows()
         ],
         "Each fold gets the temperature of the other folds. A test or external set gets that of "
@@ -60,7 +60,7 @@ def decisions(analysis: Analysis, name: str) -> Iterator[Table]:
     rows = [
         [
             words(row.label),
-            words(f"{row.wanted:g}"),
+            figure(row.wanted, "g"),
             images(row.split),
             score(row, "sensitivity"),
             score(row, "specificity"),
@@ -75,12 +75,19 @@ def decisions(analysis: Analysis, name: str) -> Iterator[Table]:
         "specificity",
     ]
     if rows:
-        yield Table("Thresholds", header, rows, "Each is set in the same way as the temperature.")
+        yield Table(
+            "thresholds",
+            f"Thresholds of {analysis.name(name)}",
+            header,
+            rows,
+            "Each is set in the same way as the temperature.",
+        )
 
 
 class Evidence(NamedTuple):
     """What only the whole report knows of one configuration."""
 
+    name: str
     corrected: str
     cautions: list[str]
     held_out: list[Table]
@@ -93,16 +100,13 @@ def evidence(analysis: Analysis, source: Source, name: str) -> Evidence:
     summary, title = analysis.summary, METRICS[analysis.metric].title
     corrected = f"Its {title} rests on too few patients to be corrected for selection."
     if summary["corrected"] is not None:
-        how = "Partly corrected" if wording.is_adaptive([source]) else "Corrected"
-        whose = f"the {title} of the study's leader, {analysis.leader},"
-        corrected = (
-            f"{how} for being the best of {len(analysis.ranked):,}, "
-            f"{f'its {title}' if name == analysis.leader else whose} is "
-            f"{number(summary['corrected'])} ({span(summary, 'corrected')})."
-        )
+        whose = f"the {title} of the study's leader ({analysis.name(analysis.leader or name)})"
+        subject = f"its {title}" if name == analysis.leader else whose
+        corrected = wording.correction(analysis, [source], subject)
     return Evidence(
+        analysis.name(name),
         corrected,
-        [*wording.without_the_chest(analysis, name), *wording.external_cautions(source.study)],
+        [*cautions.without_the_chest(analysis, name), *cautions.external_cautions(source.study)],
         list(sections.held_out(analysis, [source], name)),
         list(occlusion(analysis, name)),
         list(decisions(analysis, name)),

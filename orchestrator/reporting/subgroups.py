@@ -1,17 +1,38 @@
 """Results by the values of a manifest's column."""
 
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.data.listing import COLUMN, find_column
 from orchestrator.data.manifest import usual_columns
+from orchestrator.data.tables import plain
 from orchestrator.errors import InputError, suggest
+from orchestrator.reporting.effects import MOST_LEVELS
 from orchestrator.reporting.measures import overall_table
 from orchestrator.reporting.model import Block
 
 MOST_SUBGROUPS = 50
+NOT_GIVEN = "not given"
+NAMES_OF_CODES = re.compile(r".*(id|code|fold|site|source|hospital|cent(er|re)|scanner)")
+
+
+def _groups(column: pd.Series) -> pd.Series:
+    """As ordered categories. Many numbers are cut into quarters, whose names give no extreme."""
+    texts = column.fillna(NOT_GIVEN).astype(object)
+    # DICOM writes an age as 058Y.
+    numbers = pd.to_numeric(texts.str.replace(",", ".").str.removesuffix("Y"), errors="coerce")
+    numbers, bands = numbers[np.isfinite(numbers)], list[str]()
+    if numbers.nunique() > MOST_LEVELS and not NAMES_OF_CODES.fullmatch(plain(column.name)):
+        cuts = numbers.quantile([0.25, 0.5, 0.75], interpolation="higher").unique()
+        ends = [np.format_float_positional(cut, trim="-") for cut in cuts]
+        between = (f"{low} to under {high}" for low, high in pairwise(ends))
+        bands = [f"under {ends[0]}", *between, f"{ends[-1]} and over"]
+        texts[numbers.index] = np.array(bands)[cuts.searchsorted(numbers, "right")]
+    return texts.astype(pd.CategoricalDtype([*bands, *sorted({*texts} - {*bands})]))
 
 
 def subgroup_column(images: pd.DataFrame, name: str) -> str:
@@ -24,18 +45,18 @@ def subgroup_column(images: pd.DataFrame, name: str) -> str:
         known = [c.removeprefix(COLUMN) for c in images if c.startswith(COLUMN)]
         hint = suggest(name, known) if known else "Subgroups need a manifest with further columns."
         raise InputError(f"report.subgroups: the data has no column '{name}'. {hint}")
-    if images[column].nunique() > MOST_SUBGROUPS:
+    if len({*_groups(images[column])} - {NOT_GIVEN}) > MOST_SUBGROUPS:
         raise InputError(
             f"report.subgroups: '{name}' has over {MOST_SUBGROUPS} values. "
-            "Add a column that groups them, such as age bands, and name that."
+            "Add a column that groups them, such as regions, and name that."
         )
     return column
 
 
 def subgroup_tables(block: Block, name: str) -> Iterator[pd.DataFrame]:
     images = block.cohort.images.iloc[block.rows]
-    values = images[subgroup_column(images, name)].fillna("not given")
-    for value in sorted(values.unique()):
+    values = _groups(block.cohort.images[subgroup_column(images, name)]).iloc[block.rows]
+    for value in values.cat.remove_unused_categories().cat.categories:
         mask = (values == value).to_numpy()
         part = block.where(mask)
         axes = {"config_id": block.ids, "column": [name], "value": [value]}

@@ -21,6 +21,7 @@ from orchestrator.text import probability_columns
 KEYS = ("label", "config_id", "repeat", "fold", "split", "image", "patient")
 SUM_TOLERANCE = 0.03  # room for probabilities rounded to two places
 ROWS_AT_ONCE = 250_000
+WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 class Rows(NamedTuple):
@@ -91,7 +92,7 @@ def _numbers(column: pd.Series) -> pd.Series:
     )
 
 
-def _refuse(file: Location, cells: pd.DataFrame, sound: np.ndarray, problem: str) -> None:
+def refuse_rows(file: Location, cells: pd.DataFrame, sound: np.ndarray, problem: str) -> None:
     if not sound.all():
         row = int(np.argmin(sound))
         values = ", ".join(map(str, cells.iloc[row]))
@@ -102,7 +103,7 @@ def _one_class(file: Location, table: pd.DataFrame, classes: tuple[str, ...]) ->
     written = table[probability_columns(classes)]
     values = written.apply(_numbers).to_numpy(float)
     total = values.sum(1, keepdims=True)
-    _refuse(
+    refuse_rows(
         file,
         written,
         (values >= 0).all(1) & (np.abs(total[:, 0] - 1) <= SUM_TOLERANCE),
@@ -121,11 +122,11 @@ def _one_class(file: Location, table: pd.DataFrame, classes: tuple[str, ...]) ->
     return Rows(Task(classes), table, labels.to_numpy(int), values)
 
 
-def _marks(column: pd.Series) -> np.ndarray:
+def marks_in(column: pd.Series) -> np.ndarray:
     """NaN for a cell that is no mark. An empty one is ignored."""
     if not pd.api.types.is_numeric_dtype(column):
         text = column.astype(TEXT).fillna("").str.casefold()
-        column = _numbers(text.replace({"": str(IGNORED), "true": "1", "false": "0"}))
+        column = _numbers(text.replace({"": str(IGNORED)} | WORDS))
         return column.to_numpy(np.float32, na_value=np.nan)
     return column.to_numpy(np.float32, na_value=IGNORED)
 
@@ -139,10 +140,10 @@ def _findings(file: Location, table: pd.DataFrame, classes: tuple[str, ...]) -> 
     values = written.apply(_numbers).to_numpy(na_value=np.nan)
     values = values if values.dtype == np.float32 else values.astype(float)
     sound = ((values >= 0) & (values <= 1)).all(1)
-    _refuse(file, written, sound, "are not all probabilities. Give each from 0 to 1.")
-    labels = np.column_stack([_marks(marked[name]) for name in marked])
+    refuse_rows(file, written, sound, "are not all probabilities. Give each from 0 to 1.")
+    labels = np.column_stack([marks_in(marked[name]) for name in marked])
     sound = ((labels == 0) | (np.abs(labels) == 1)).all(1)
-    _refuse(file, marked, sound, "are not all 1, 0 or empty. Leave an uncertain label empty.")
+    refuse_rows(file, marked, sound, "are not all 1, 0 or empty. Leave an uncertain label empty.")
     return Rows(Multilabel(classes), table, labels.astype(np.int8), values)
 
 

@@ -1,45 +1,25 @@
-"""The report's sentences: the answer and the cautions."""
+"""The answer: the sentences that open the report."""
 
 import math
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from orchestrator.data.audit import alarms
+import pandas as pd
+
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.model import Source
-from orchestrator.reporting.occlusion import still_found
+from orchestrator.reporting.phrases import estimated, number, span, split_name
+from orchestrator.reporting.readers.results import verdicts
+from orchestrator.stats.intervals import ROUNDING
 from orchestrator.stats.metrics import FEWEST_PATIENTS
 from orchestrator.stats.names import METRICS
-from orchestrator.sweep.labels import describe
+from orchestrator.sweep.edges import edges, larger_budget
+from orchestrator.sweep.labels import show
 from orchestrator.text import count, listed
 
-CLOSE_SHORTCUT = 0.05  # in AUC
-MOST_CLASSES_LISTED = 6
 ADAPTIVE = {"halving": "halving", "race": "racing", "tpe": "TPE"}
-ALONE = "Every other complete configuration is measurably worse."
-
-
-def number(value: float | None) -> str:
-    if value is None or math.isnan(value):
-        return "undefined"
-    return f"{round(value, 3) + 0.0:.3f}".replace("-", "−")
-
-
-def span(row: Any, key: str) -> str:
-    low, high = row[f"{key}_low"], row[f"{key}_high"]
-    return "" if low is None or math.isnan(low) else f"{number(low)} to {number(high)}"
-
-
-def name_of(analysis: Analysis, config_id: str, without: str = "") -> str:
-    axes = [axis for axis in analysis.axes if axis != without]
-    settings = analysis.source.settings.get(config_id, {})
-    if settings.get("backbone") == "ensemble":
-        return (
-            "the ensemble"
-            if len(analysis.source.ensembles) == 1 and "source" not in settings
-            else config_id
-        )
-    return describe(settings, axes) if "backbone" in settings else config_id
+ALONE = "Every other ranked configuration is measurably worse."
 
 
 def adaptive_methods(sources: Sequence[Source]) -> list[str]:
@@ -61,8 +41,11 @@ def _against_the_rest(analysis: Analysis) -> Iterator[str]:
     others = summary["tied"] - 1 - unknown
     sign = -analysis.sign  # so that a lead is positive
     low, high = sorted(sign * second[f"difference_{end}"] for end in ("low", "high"))
-    lead = abs(second.difference)
-    gap = f"The runner-up trails by {'under 0.001' if 0 < lead < 5e-4 else number(lead)}"
+    verb, lead = "trails", sign * second.difference
+    if lead < -ROUNDING:
+        verb, lead, low, high = "leads", -lead, -high, -low
+    gap = f"The runner-up {verb} by {'under 0.001' if 0 < lead < 5e-4 else number(lead)}"
+    gap += " on the images that they share" * (second.config_id in analysis.partly_paired)
     said = [gap + ("." if math.isnan(low) else f" ({number(low)} to {number(high)}).")]
     if others:
         said.append(
@@ -124,6 +107,60 @@ def _what_it_spans(analysis: Analysis) -> Iterator[str]:
             )
 
 
+def correction(analysis: Analysis, sources: Sequence[Source], subject: str) -> str:
+    summary, how = analysis.summary, "Partly corrected" if is_adaptive(sources) else "Corrected"
+    corrected = f"{subject} is {estimated(summary, 'corrected')}"
+    if analysis.sign * (round(summary["corrected"], 3) - round(summary["score"], 3)) < 0:
+        return f"The best of many scores is optimistic. {how} for that choice, {corrected}."
+    return f"{how} for being the best of many, {corrected}, so that choice shows no gain by luck."
+
+
+def _recalls(classes: pd.DataFrame, split: str, focus: str) -> Iterator[str]:
+    """Of the focus class, and of the one that loses most, if its loss is clear."""
+    held, there = (classes[classes.split == s].set_index("label") for s in ("validation", split))
+    fallen = (held.recall - there.recall)[there.recall_high < held.recall].nlargest(1).index
+    for label in dict.fromkeys([focus, *fallen]):
+        if pd.notna(there.recall[label]):
+            yield (
+                f"its recall of {label} is {estimated(there.loc[label], 'recall')}, against "
+                f"{number(held.recall[label])} in validation"
+            )
+
+
+def _on_other_images(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
+    task = analysis.source.task
+    scores, classes = (
+        table[table.config_id == analysis.leader]
+        for table in (analysis.tables["held_out"], analysis.tables["classes"])
+    )
+    for _, row in scores.iterrows():
+        keys = [key for key in (analysis.metric, *task.metrics.headline[:2]) if pd.notna(row[key])]
+        said = list(_recalls(classes, row.split, analysis.focus))
+        # With one class, accuracy is its recall.
+        for key in keys[:1] if row.covered or not said else ():
+            over = f" over {row.covered} of {len(task.classes)} {task.plural}"
+            is_partial = METRICS[key].by_class and row.covered < len(analysis.summary["covered"])
+            said.insert(
+                0, f"its {METRICS[key].title}{over * bool(is_partial)} is {estimated(row, key)}"
+            )
+        where = f"On the {split_name(row.split, sources)} ({count(row.images, 'image')})"
+        yield f"{where}, {'; '.join(said) or 'its scores are undefined'}."
+
+
+def how_to_extend(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
+    study: dict[str, Any] = sources[0].study or {}
+    for name in analysis.singles.config_id[:1] if study and not sources[1:] else ():
+        if found := edges(study["sweep"], study["recipes"][name], study["recipes"].values()):
+            ends = [
+                f"{e.axis} {show(e.value)} ({'high' if e.is_highest else 'low'})" for e in found
+            ]
+            settings = [*(edge.override for edge in found), *larger_budget(study["sweep"])]
+            yield (
+                f"The best recipe lies at the edge of the sweep in {listed(ends)}. To look beyond, "
+                f"resume with {shlex.join(word for one in settings for word in ('--set', one))}"
+            )
+
+
 def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
     summary, title, total = analysis.summary, METRICS[analysis.metric].title, len(analysis.ranked)
     if analysis.leader is None:
@@ -144,7 +181,7 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
     also = first if analysis.metric == second else second
     ends = span(summary, "score")
     yield (
-        f"{which} is {name_of(analysis, analysis.leader)}. Its {title} is "
+        f"{which} is {analysis.name(analysis.leader)}. Its {title} is "
         f"{number(summary['score'])}{f' (95% interval {ends})' if ends else ''}, "
         f"and its {METRICS[also].title} is "
         f"{number(best[also])}."
@@ -160,13 +197,12 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
             + "."
         )
     elif total > 1:
-        yield (
-            "The best of many scores is optimistic. "
-            f"{'Partly corrected' if adaptive else 'Corrected'} "
-            f"for that choice, the {title} is {number(summary['corrected'])} "
-            f"({span(summary, 'corrected')})."
-        )
+        yield correction(analysis, sources, f"the {title}")
+    yield from _on_other_images(analysis, sources)
+    yield from verdicts(analysis, sources)
+    if summary["corrected"] is not None and total > 1:
         yield from _against_the_rest(analysis)
+    yield from how_to_extend(analysis, sources)
     if adaptive:
         sealed = any(source.study and source.study["test_images"] for source in sources)
         where = "see the sealed test set" if sealed else "seal a test set with validation.test"
@@ -174,97 +210,3 @@ def answer(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
             f"These same folds steered {listed(adaptive_methods(sources))}, and no correction "
             f"can undo that. For an unbiased figure, {where}."
         )
-
-
-def without_the_chest(analysis: Analysis, name: str | None) -> Iterator[str]:
-    if found := [
-        f"{label} (AUC {number(row.auc)}, {span(row, 'auc')})"
-        for label, row in still_found(analysis.tables["occlusion"], name)
-    ]:
-        who = "the leader" if name == analysis.leader else "it"
-        yield (
-            f"With the chest hidden, {who} still finds {listed(found[:MOST_CLASSES_LISTED])}. "
-            "So it reads something other than the lungs."
-        )
-
-
-def external_cautions(study: dict[str, Any]) -> Iterator[str]:
-    for name, facts in study["external"].items():
-        if facts["is_stale"]:
-            yield f"{name} was scored before repeats were added. Run `evaluate` again."
-        if own := facts["picture_in_study"]:
-            yield (
-                f"The scores on {name} include {count(own, 'image')} of the study's own, which "
-                "flatters them. Run `evaluate` again to leave those out."
-            )
-
-
-def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
-    if study["synthetic"]:
-        yield "These images are synthetic phantoms. The scores say nothing about real radiographs."
-    yield from study["unloaded_weights"]
-    found = study["audit"]
-    yield from alarms(found)
-    closest = max(found["shortcuts"], key=lambda shortcut: shortcut["auc"] or 0)
-    if analysis.leader and (closest["auc"] or 0) >= analysis.ranked.auc.iloc[0] - CLOSE_SHORTCUT:
-        yield (
-            f"A baseline that sees only {closest['sees']} reaches an AUC of "
-            f"{number(closest['auc'])}, "
-            f"against the leader's {number(analysis.ranked.auc.iloc[0])}."
-        )
-    if any(entry["without_patient"] for entry in found["classes"]):
-        shares = [
-            f"{entry['without_patient']:.0%} of {entry['label']}" for entry in found["classes"]
-        ]
-        if len(shares) > MOST_CLASSES_LISTED and "images" in found:
-            shares = [f"{found['without_patient'] / found['images']:.0%}"]
-        yield (
-            f"Images without a patient id: {listed(shares)}. They were split by image, so one "
-            "person's films may be on both sides of a fold."
-        )
-    for key, values in study["provenance"].items():
-        if len(values) > 1:
-            yield f"The results are mixed in {key}: {listed(values)}."
-    if study["metric"] != analysis.metric:
-        yield (
-            f"The study itself ranks by {METRICS[study['metric']].title}, and `export` and "
-            "`evaluate` take that leader unless given --config."
-        )
-    scored = analysis.tables["held_out"]
-    for name in study["external"] if analysis.leader else ():
-        if analysis.leader not in set(scored.config_id[scored.split == name]):
-            yield f"The leader has not been scored on {name}. Run `evaluate` again."
-    yield from external_cautions(study)
-    if study["damaged"]:
-        yield (
-            f"Left out as damaged: {count(study['damaged'], 'file')}. Resuming computes them again."
-        )
-
-
-def cautions(analysis: Analysis, sources: Sequence[Source]) -> list[str]:
-    sentences = list(without_the_chest(analysis, analysis.leader))
-    states = analysis.summary["configurations"]
-    if others := [f"{n:,} {state}" for state, n in states.items() if state != "complete"]:
-        sentences.append(f"Not complete, and so not ranked: {listed(others)}.")
-    comparisons = analysis.tables["comparisons"]
-    if len(comparisons) and (unpaired := int((~comparisons.paired).sum())):
-        sentences.append(
-            f"Unpaired with the leader: {count(unpaired, 'configuration')}. They did not score the "
-            "same images, or do not name them, so a difference may come from the images."
-        )
-    for source in sources:
-        if source.study:
-            sentences += _study_cautions(analysis, source.study)
-        elif any(block.cohort.images.patient.isna().all() for block in source.blocks):
-            sentences.append(f"{source.name} names no patients, so its intervals resample images.")
-        elif any(block.cohort.images.patient.isna().any() for block in source.blocks):
-            sentences.append(
-                f"{source.name} has images without a patient id. They are resampled one by one."
-            )
-        if source.patients_in_several_folds:
-            sentences.append(
-                f"{source.name} has {count(source.patients_in_several_folds, 'patient')} in more "
-                "than one fold. Its models trained on patients that they scored, which "
-                "flatters them."
-            )
-    return list(dict.fromkeys(sentences))

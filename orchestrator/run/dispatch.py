@@ -19,6 +19,7 @@ from orchestrator.study.backbones import Backbones
 from orchestrator.study.cache import pixel_shards
 from orchestrator.study.ledger import FitKey
 from orchestrator.work.outcomes import (
+    Curves,
     Damaged,
     Ending,
     Failed,
@@ -143,6 +144,7 @@ class Dispatcher:
             first = pack.stacks[0]
             placement.assign(pack, self.costs, fits_in_study, retries.crashes[first.keys[0]])
             pack.thrift, pack.eager = retries.thrift[first.configuration.shape], dict(retries.eager)
+            pack.tells_curves = bool(self.planner.sweep.report.track)
             job = TrainPack(pack) if pack.workers == 1 else TrainInTeam(self.machines.study, pack)
             self._packs[job] = pack, len(self.repairs.history)
             most = self._useful_workers if first.views else math.inf
@@ -160,7 +162,7 @@ class Dispatcher:
             self.retries.train_eagerly(self._packs[job][0], outcome)
         elif isinstance(outcome, FitsEnded):
             self._settle(job, outcome.fits, outcome.ending)
-        elif not isinstance(outcome, Underway):
+        elif not isinstance(outcome, Underway | Curves):
             stacks = self._packs[job][0].stacks
             left = [key for one in stacks for key in one.keys if self._under_way.get(key) is one]
             self._settle(job, left, outcome)

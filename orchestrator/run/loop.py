@@ -1,5 +1,6 @@
 """Run, resume and extend are one operation: do what the study lacks."""
 
+import time
 from collections.abc import Collection, Sequence
 
 from orchestrator.data.listing import Listing
@@ -28,7 +29,8 @@ from orchestrator.study.runs import Heartbeat, claim, out_of_time
 from orchestrator.study.store import Store
 from orchestrator.study.transcript import transcribed
 from orchestrator.sweep.schema import Sweep
-from orchestrator.work.outcomes import Cause, Done, FitsEnded, Underway
+from orchestrator.watching.watch import Watch
+from orchestrator.work.outcomes import Cause, Curves, Done, FitsEnded, Underway
 
 
 def run_study(
@@ -39,7 +41,7 @@ def run_study(
     retrain: Sequence[Fit] = (),
 ) -> list[Cause]:
     """Returns why fits were given up. With `retrain`, it only gives those fits their weights."""
-    images = Images(sweep, listing)
+    images, start = Images(sweep, listing), time.monotonic()
     with (
         claim(store) as heart,
         transcribed(store, observer) as observer,
@@ -49,10 +51,11 @@ def run_study(
         workers = Workers(machines)
         ledger = open_for_run(store, sweep, images, workers, [fit.configuration for fit in retrain])
         run = Run(ledger, sweep, images, workers, heart, retrain)
-        run.train()
-        if not retrain:
-            run.conclude()
-            score_occluded(ledger, images, workers)
+        with Watch(ledger, () if retrain else sweep.report.track, start, observer.notice) as watch:
+            run.train(watch)
+            if not retrain:
+                run.conclude()
+                score_occluded(ledger, images, workers)
         checkpoints.prune(ledger, sweep)
     return list(run.retries.given_up.values())
 
@@ -77,7 +80,7 @@ class Run:
         self.dispatcher = Dispatcher(self.planner, images, workers, self.retries, self.repairs)
         self.tracker = Tracker(self.planner, self.dispatcher.costs, workers.observer, heart)
 
-    def train(self) -> None:
+    def train(self, watch: Watch) -> None:
         dispatcher = self.dispatcher
         while dispatcher.is_busy or dispatcher.wants_more:
             if dispatcher.wants_more:
@@ -86,6 +89,9 @@ class Run:
             for job, outcome in self.workers.machines.collect() if dispatcher.is_busy else ():
                 if isinstance(outcome, FitsEnded) and isinstance(outcome.ending, Done):
                     self._take_results(outcome, outcome.ending.value)
+                    watch.hear({}, () if self.planner.retrain else outcome.fits)
+                elif isinstance(outcome, Curves):
+                    watch.hear(outcome.epochs)
                 elif isinstance(outcome, Underway):
                     self.tracker.hear(outcome)
                 dispatcher.take(job, outcome)

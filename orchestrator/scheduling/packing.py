@@ -81,6 +81,7 @@ class Pack:
     resources: dict[str, float] = field(default_factory=dict)  # for each worker
     thrift: Thrift = field(default_factory=Thrift)
     eager: dict[str, str] = field(default_factory=dict)  # kinds that are not replayed, and why
+    tells_curves: bool = False
 
 
 def _cut(fits: list[Fit], width: int) -> list[list[Fit]]:

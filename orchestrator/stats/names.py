@@ -23,6 +23,11 @@ METRICS = {
     "brier": Metric("Brier score", -1, (0, math.inf)),
     "calibration_error": Metric("calibration error", -1),
 }
+# Hard labels give none of these.
+OF_PROBABILITIES = (
+    *("auc", "average_precision", "sensitivity_at_specificity"),
+    *("log_loss", "brier", "calibration_error"),
+)
 CLASS_METRICS = (
     "precision",
     "recall",

@@ -82,6 +82,8 @@ class Store:
         self.job = root / "job.json"
         self.stop_request = root / "stop"
         self.report = root / "report"
+        self.tensorboard = root / "tensorboard"
+        self.mlflow = root / "mlflow.db"
 
     def _mark(self) -> dict[str, Any] | None:
         with suppress(FileNotFoundError, NotADirectoryError, DamagedFileError):

@@ -83,7 +83,7 @@ def _with(settings: Any, path: Path, value: Any) -> Any:
     return changed
 
 
-def _at(settings: Any, path: Path) -> Any:
+def value_at(settings: Any, path: Path) -> Any:
     try:
         for key in path:
             settings = settings[key]
@@ -126,8 +126,8 @@ class Product:
         """The point that gives this configuration, if there is one."""
         point: list[float] = []
         for axis, examples in zip(self.axes, self.examples, strict=False):
-            value = _at(configuration.settings, axis.path)
-            known = [_at(example.settings, axis.path) for example in examples]
+            value = value_at(configuration.settings, axis.path)
+            known = [value_at(example.settings, axis.path) for example in examples]
             if isinstance(axis.values, Range) and value == "head":  # how 0 layers are stored
                 value = 0
             if isinstance(axis.values, list) and value in known:

@@ -29,16 +29,16 @@ def side_by_side(
     device: Device,
     fits: Sequence[Callable[[Lane], Steps[Done]]],
     most_lanes: int,
-    alarm: float = math.inf,
+    interval: float = math.inf,
 ) -> Iterator[Finished[Done] | Raised | None]:
     """The first fit runs alone until it shows how much memory a lane takes.
 
     No further fit starts once memory has run out, and all end if the device fails. It yields
-    None at the first step after the monotonic time `alarm`.
+    None at the first step after each `interval` of seconds.
     """
     waiting, free = deque(enumerate(fits)), list[Lane]()
     busy: deque[tuple[int, Lane, Steps[Done]]] = deque()
-    lanes, idle_turns = 0, 0
+    lanes, idle_turns, alarm = 0, 0, time.monotonic() + interval
     while waiting or busy:
         if waiting and len(busy) < max(1, lanes):
             (number, start), lane = waiting.popleft(), free.pop() if free else device.new_lane()
@@ -64,7 +64,7 @@ def side_by_side(
         else:
             busy.append(turn)
             if time.monotonic() > alarm:
-                alarm = math.inf
+                alarm = time.monotonic() + interval
                 yield None
             if pause is Pause.SETTLED:
                 lanes = lanes or min(most_lanes, device.lanes_with_room())

@@ -2,7 +2,7 @@
 
 import traceback
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrator.errors import (
     DamagedFileError,
@@ -12,6 +12,9 @@ from orchestrator.errors import (
     is_out_of_gpu_memory,
 )
 from orchestrator.storage import Location
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class Cause(NamedTuple):
@@ -93,8 +96,15 @@ class Underway:
     shares: dict[tuple[str, int], float]  # of each fit's steps
 
 
+@dataclass(frozen=True)
+class Curves:
+    """Of the fits that are training, for trackers."""
+
+    epochs: dict[tuple[str, int], "np.ndarray"]
+
+
 # A job's first ending is its last outcome.
-Outcome = Ending | FitsEnded | TrainsEagerly | Underway
+Outcome = Ending | FitsEnded | TrainsEagerly | Underway | Curves
 
 
 def ending_of(error: Exception, lanes: int = 1) -> Ending:

@@ -8,6 +8,7 @@ from orchestrator.errors import InputError
 from orchestrator.scheduling.packing import Pack
 from orchestrator.study.store import Store
 from orchestrator.work.outcomes import (
+    Curves,
     Done,
     Failed,
     FitsEnded,
@@ -55,11 +56,15 @@ class TrainPack:
         device = claim_device(pack.threads, pack.resources["GPU"], **options)
         device.eager, told = dict(pack.eager), set(pack.eager)
         runs, start = stack_runs(store, pack, device), time.monotonic()
-        fits = [run.train for run in runs]
-        for end in side_by_side(device, fits, thrift.lanes, start + SECONDS_TO_FIND_THE_PACE):
+        fits, has_pace = [run.train for run in runs], False
+        for end in side_by_side(device, fits, thrift.lanes, SECONDS_TO_FIND_THE_PACE):
             if end is None:
-                shares = {key: run.share_trained() for run in runs for key in run.stack.keys}
-                yield Underway(time.monotonic() - start, shares)
+                if not has_pace:
+                    shares = {key: run.share_trained() for run in runs for key in run.stack.keys}
+                    yield Underway(time.monotonic() - start, shares)
+                if pack.tells_curves:
+                    yield Curves({key: own for run in runs for key, own in run.curves().items()})
+                has_pace = True
                 continue
             now_eager = device.eager.keys() - told
             yield from (TrainsEagerly(kind, device.eager[kind]) for kind in sorted(now_eager))

@@ -20,6 +20,7 @@ from orchestrator.scheduling.views import View
 from orchestrator.study.arrays import read_tensors, with_prefix, write_tensors
 from orchestrator.study.backbones import Backbones
 from orchestrator.study.cache import Shards, pixel_shards, view_shards
+from orchestrator.study.ledger import FitKey
 from orchestrator.study.results import Result
 from orchestrator.study.store import Store
 from orchestrator.sweep.labels import shown
@@ -79,6 +80,16 @@ class StackRun:
         self.own_feature_seconds = 0.0
         self.checkpoint = Checkpoint(self.store, stack)
         self.share_trained: Callable[[], float] = lambda: 0.0  # of its steps, by this worker
+        self._history: torch.Tensor | None = None  # while it trains
+
+    def curves(self) -> dict[FitKey, np.ndarray]:
+        """Each fit's [epochs done, CURVES]."""
+        if self._history is None:
+            return {}
+        done = int(self._history[..., 0].isfinite().any(1).sum())
+        return dict(
+            zip(self.stack.keys, self._history[:done].transpose(0, 1).numpy().copy(), strict=True)
+        )
 
     def _model(self) -> Classifier:
         folds, stack = self.store.folds, self.stack
@@ -198,10 +209,12 @@ class StackRun:
         if self.team.size > 1:
             self.team.agree(training.epochs_done, self.device.place)
         self.share_trained = lambda: training.steps_taken / steps
+        self._history = training.history
         try:
             yield from training.advance(lane, stack.kind, self.checkpoint.save, stack.pause)
         finally:  # the model must not outlive its fit
             self.share_trained = partial(float, self.share_trained())
+            self._history = None
         may_grow = stack.configuration.course != stack.configuration.id and not stack.fits[1:]
         if self.team.rank or (training.is_over and not may_grow):
             return False

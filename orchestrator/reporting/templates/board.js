@@ -1,96 +1,111 @@
 "use strict";
-const BOARD = DATA.board;
 const PAGE = 15;
 const MOST_CHOICES = 30;
-const view = { column: 0, descending: false, limit: PAGE, search: "", filters: new Map() };
+const ROWS = [...BOARD.ids.keys()];
 
-const shownAs = (value) => (value === null ? "–" : typeof value === "number" && value && value < 1e-3 ? value.toExponential() : String(value));
-const plainColumn = (name, values) => {
-  const className = values.every((value) => typeof value !== "string") ? "number" : "";
-  return { name, className, values, cell: (row) => element("td", { className }, shownAs(values[row])) };
-};
-const scoreColumn = ({ name, sign, values }, signed) => ({
-  name,
-  className: "number",
-  bestFirstDescends: sign > 0,
-  values: values.map(([value]) => value),
-  cell: (row) => (values[row][0] === null ? element("td", { className: "number" }, "–") : scoreCell(values[row], signed)),
-});
-
-const [RANKED_BY, ...OTHER_METRICS] = BOARD.metrics;
-const AXES = BOARD.axes.map(({ name, values }) => plainColumn(name, values));
-const STATUS = plainColumn("status", BOARD.status.map((status, row) => (BOARD.ranks[row] === 1 ? "leader" : status)));
+const [RANKED_BY, ...OTHER_SCORES] = BOARD.scores;
 const GAPS = BOARD.differences.map((gap, row) => (BOARD.ranks[row] === 1 ? [0, null, null] : gap));
-const DIFFERENCE = scoreColumn({ name: "against leader", sign: RANKED_BY.sign, values: GAPS }, true);
-// Settings that would push the scores off the screen follow them instead.
-const LEADING = innerWidth < 760 ? 0 : AXES.length > 6 ? 1 : AXES.length;
-const COLUMNS = [
-  plainColumn("rank", BOARD.ranks),
-  ...AXES.slice(0, LEADING),
-  scoreColumn(RANKED_BY),
-  ...(BOARD.deviations.length ? [plainColumn("deviation over repeats", BOARD.deviations.map((sd) => sd && Number(sd.toFixed(3))))] : []),
-  ...(BOARD.ids.length > 1 ? [DIFFERENCE] : []),
-  ...OTHER_METRICS.map((metric) => scoreColumn(metric)),
-  STATUS,
-  ...AXES.slice(LEADING),
+const SCORES = [
+  RANKED_BY,
+  ...(BOARD.deviations.length ? [{ key: `${RANKED_BY.key}_sd`, title: "deviation over repeats", sign: -1, values: BOARD.deviations.map((sd) => [sd]) }] : []),
+  ...(ROWS.length > 1 ? [{ key: "difference", title: "against leader", sign: RANKED_BY.sign, values: GAPS }] : []),
+  ...OTHER_SCORES,
 ];
-// Where settings name a row, its id is a detail. Predictions from elsewhere have only the id.
-if (BOARD.named) {
-  STATUS.cell = (row) => element("td", {}, STATUS.values[row], element("small", {}, BOARD.ids[row]));
-} else {
-  COLUMNS.splice(1, 0, plainColumn("id", BOARD.ids));
-}
+const ORDERS = new Map([
+  ["rank", { title: "rank", values: BOARD.ranks }],
+  ...SCORES.map((score) => [score.key, { ...score, values: score.values.map(([value]) => value) }]),
+  ...[...SETTINGS].map(([title, values]) => [title, { title, values }]),
+]);
 
-function byColumn(a, b) {
-  const { values, bestFirstDescends } = COLUMNS[view.column];
+const ascending = (a, b) => (a < b ? -1 : Number(a > b));
+const settingText = (value) => (typeof value !== "number" ? value : value && value < 1e-4 ? value.toExponential() : String(value));
+
+function sorted(rows) {
+  const { values, sign } = ORDERS.get(sortList.value);
+  const direction = (sign > 0 ? -1 : 1) * (chosen("reverse") ? -1 : 1);
   // Scores on some folds are never sorted in among scores on all.
-  const unranked = (row) => bestFirstDescends !== undefined && BOARD.ranks[row] === null;
-  const last = (row) => (values[row] === null ? 2 : Number(unranked(row)));
-  const order = values[a] < values[b] ? -1 : Number(values[a] > values[b]);
-  return last(a) - last(b) || (view.descending ? -order : order) || a - b;
+  const last = (row) => (values[row] === null ? 2 : Number(Boolean(sign) && BOARD.ranks[row] === null));
+  return [rows.sort((a, b) => last(a) - last(b) || direction * ascending(values[a], values[b]) || a - b), direction];
 }
 
-function matches(row) {
-  const text = () => [BOARD.ids[row], ...[STATUS, ...AXES].map(({ values }) => shownAs(values[row]))].join(" ").toLowerCase();
-  const passes = ([column, wanted]) => !wanted || shownAs(column.values[row]) === wanted;
-  return [...view.filters].every(passes) && view.search.split(/\s+/).every((word) => !word || text().includes(word));
+function filter(name, tests) {
+  const [list, label] = chooser(name, name, [["", "all"], ...[...tests.keys()].map((text) => [text, text])]);
+  return { name, label, count: tests.size, passes: (row) => !list.value || tests.get(list.value)(row) };
 }
+
+function settingFilter([name, values]) {
+  const levels = [...new Set(values)].filter((value) => value !== null).sort(ascending);
+  return levels.length > MOST_CHOICES ? [] : filter(name, new Map(levels.map((level) => [settingText(level), (row) => values[row] === level])));
+}
+
+const isTied = (row) => ["leader", "tied"].includes(BOARD.standings[row]);
+const STATES = new Map([...new Set(BOARD.states)].map((state) => [state, (row) => BOARD.states[row] === state]));
+if (BOARD.standings.includes("tied")) STATES.set("tied", isTied);
+const FILTERS = [...[...SETTINGS].flatMap(settingFilter), filter("status", STATES)].filter(({ count }) => count > 1);
+
+function matching() {
+  const answers = searchFor(chosen("search"));
+  return ROWS.filter((row) => FILTERS.every(({ passes }) => passes(row)) && answers(row));
+}
+
+const numbered = (row) => (BOARD.ranks[row] === null ? "" : `${BOARD.ranks[row]}. `) + BOARD.names[row];
+
+function line(row) {
+  const id = BOARD.names[row] === BOARD.ids[row] ? [] : [" ", element("small", {}, BOARD.ids[row])];
+  const cells = [
+    element("td", { className: "words" }, element("button", { type: "button", title: "Compare" }, numbered(row))),
+    ...SCORES.map(({ key, values }) => cell(values[row], key === "difference")),
+    element("td", { className: "status" }, BOARD.standings[row], ...id),
+  ];
+  // A drag that selects text is not a click.
+  const onclick = () => getSelection().isCollapsed && compareWith(row);
+  const node = element("tr", { className: isTied(row) ? "tied" : "", onclick }, ...cells);
+  node.dataset.id = BOARD.ids[row];
+  return node;
+}
+
+const shownCount = () => Math.max(PAGE, Number(chosen("rows")) || 0);
 
 function showBoard() {
-  const rows = [...BOARD.ids.keys()].filter(matches).sort(byColumn);
-  const line = (row) => element("tr", { className: BOARD.status[row] === "tied" ? "tied" : "" }, ...COLUMNS.map(({ cell }) => cell(row)));
-  document.querySelector("#board tbody").replaceChildren(...rows.slice(0, view.limit).map(line));
-  document.querySelectorAll("#board th").forEach((head, index) => {
-    head.ariaSort = index !== view.column ? null : view.descending ? "descending" : "ascending";
-  });
-  document.getElementById("shown").textContent = `Showing ${Math.min(view.limit, rows.length)} of ${rows.length}.`;
-  document.getElementById("more").hidden = rows.length <= view.limit;
+  const [rows, direction] = sorted(matching());
+  const shown = rows.slice(0, shownCount());
+  if (searchBox.value !== chosen("search")) searchBox.value = chosen("search");
+  document.querySelector("#board tbody").replaceChildren(...shown.map(line));
+  for (const [key, head] of HEADS) head.ariaSort = key !== sortList.value ? null : direction < 0 ? "descending" : "ascending";
+  byId("shown").textContent = `Showing ${shown.length} of ${rows.length}.`;
+  byId("more").hidden = shown.length === rows.length;
+  byId("clear").disabled = !FILTERS.some(({ name }) => chosen(name)) && !chosen("search");
 }
 
-function update(changes) {
-  Object.assign(view, changes);
-  showBoard();
+function saveBoard() {
+  const columns = [
+    ["configuration", BOARD.names],
+    ["config_id", BOARD.ids],
+    ["rank", BOARD.ranks],
+    ["status", BOARD.states],
+    ["standing", BOARD.standings],
+    ...SETTINGS,
+    ...SCORES.map(({ key, values }) => [key, values]),
+  ];
+  const rows = sorted(matching())[0].map((row) => columns.map(([, values]) => values[row]));
+  saveCsv("leaderboard", columns.map(([name]) => name), rows);
 }
 
-const heads = COLUMNS.map(({ name, className, bestFirstDescends }, column) => {
-  const onclick = () => update({ column, descending: column === view.column ? !view.descending : Boolean(bestFirstDescends) });
-  return element("th", { className }, element("button", { type: "button", onclick }, name));
-});
-document.querySelector("#board thead").append(element("tr", {}, ...heads));
+function head(key, title, className) {
+  const onclick = () => choose({ sort: key, reverse: key === sortList.value && !chosen("reverse") ? "1" : "" });
+  return [key, element("th", { className }, element("button", { type: "button", onclick }, title))];
+}
 
-const filters = document.getElementById("filters");
-for (const column of [...AXES, STATUS]) {
-  const values = [...new Set(column.values)].sort((a, b) => (a < b ? -1 : 1));
-  if (values.length < 2 || values.length > MOST_CHOICES) continue;
-  const options = values.map((value) => element("option", {}, shownAs(value)));
-  const choice = element("select", { name: column.name }, element("option", { value: "" }, "all"), ...options);
-  choice.onchange = () => update({ filters: view.filters.set(column, choice.value) });
-  filters.append(element("label", {}, column.name, choice));
-}
-if (BOARD.ids.length > 1) {
-  const search = element("input", { type: "search", id: "search" });
-  search.oninput = () => update({ search: search.value.toLowerCase() });
-  filters.append(element("label", {}, "search", search));
-}
-document.getElementById("more").onclick = () => update({ limit: view.limit * 4 });
-showBoard();
+const HEADS = [head("rank", "configuration", ""), ...SCORES.map(({ key, title }) => head(key, title, "number"))];
+document.querySelector("#board thead").append(element("tr", {}, ...HEADS.map(([, node]) => node), element("th", {}, "status")));
+
+const [sortList, sortLabel] = chooser("sort by", "sort", [...ORDERS].map(([key, { title }]) => [key, title]), "rank");
+const searchBox = element("input", { type: "search", id: "search", autocomplete: "off" });
+searchBox.oninput = () => choose({ search: searchBox.value }, Boolean(chosen("search")));
+const clearAll = () => choose(Object.fromEntries(["search", ...FILTERS.map(({ name }) => name)].map((key) => [key, ""])));
+const clearButton = element("button", { type: "button", id: "clear", onclick: clearAll }, "Clear filters");
+byId("filters").append(element("label", {}, "search", searchBox), ...FILTERS.map(({ label }) => label), sortLabel, clearButton);
+byId("filters").hidden = ROWS.length < 2;
+byId("more").onclick = () => choose({ rows: shownCount() * 4 }, true);
+byId("save-board").onclick = saveBoard;
+views.push(showBoard);

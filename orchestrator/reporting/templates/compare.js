@@ -1,86 +1,99 @@
 "use strict";
-const DETAILS = new Map(DATA.details);
-const GRID = Array.from({ length: 101 }, (_, i) => i / 100);
-const CLASS_COLUMNS = {
-  precision: "precision",
-  recall: "recall",
-  specificity: "specificity",
-  f1: "F1",
-  auc: "AUC",
-  average_precision: "average precision",
-  sensitivity_at_specificity: `sensitivity at ${DATA.specificity} specificity`,
-  kappa: "kappa",
-};
+const { details: DETAILS, grids: GRIDS, kinds: KINDS, classes: CLASSES, ...ABOUT } = DATA.comparison;
+const FEW = 4;
+const COMPARABLE = ROWS.filter((row) => DETAILS[row]);
+
+const flagged = (row) => BOARD.names[row] + (BOARD.states[row] === "complete" ? "" : ` (${BOARD.standings[row]})`);
+const transposed = (rows) => rows[0].map((_, k) => rows.map((row) => row[k]));
+
+/** What a reader must know before setting this row beside another. */
+function flags(row) {
+  const detail = DETAILS[row];
+  const said = [];
+  if (!detail) said.push(`The page had no room for its curves. Add them with: orchestrator report --config ${BOARD.ids[row]}`);
+  if (BOARD.states[row] !== "complete") {
+    const scope = detail?.folds ? "Its scores cover only the folds that it has, so compare it fold by fold." : "It has no scores.";
+    said.push(`It is ${BOARD.standings[row]}.`, detail?.reason ?? "", scope);
+  }
+  const learners = DETAILS.some((other) => other?.curves.at(-1).length);
+  if (detail && learners && !detail.curves.at(-1).length) said.push("It has no learning curves of its own.");
+  return said.length ? [element("li", {}, element("b", {}, `${BOARD.names[row]}: `), said.join(" "))] : [];
+}
+
+function foldTable(rows) {
+  const lines = rows.filter((row) => DETAILS[row]?.folds).map((row) => [flagged(row), ...DETAILS[row].folds.map((score) => [score])]);
+  if (!lines.length || ABOUT.folds.length < 2) return [];
+  return [table(`${RANKED_BY.title} by fold`, ["configuration", ...ABOUT.folds], lines)];
+}
 
 /** Few classes run across and many run down, which fits half a page. */
-function classTable({ classes, undefined: reasons }) {
-  const many = DATA.classes.length > 4;
-  const fewer = ["auc", "average_precision", "kappa" in classes ? "kappa" : "recall"];
-  const keys = Object.keys(CLASS_COLUMNS).filter((key) => key in classes && (!many || fewer.includes(key)));
-  const cell = (key, k) => scoreCell([key, `${key}_low`, `${key}_high`].map((c) => classes[c][k]));
-  const grid = [
-    ["", ...DATA.classes],
-    ["images", ...classes.support.map((n) => element("td", { className: "number" }, String(n)))],
-    ...keys.map((key) => [CLASS_COLUMNS[key], ...DATA.classes.map((_, k) => cell(key, k))]),
-  ];
-  const [heads, ...rows] = many ? grid[0].map((_, k) => grid.map((row) => row[k])) : grid;
-  const header = element("tr", {}, ...heads.map((name) => element("th", { className: "number" }, name)));
-  const lines = rows.map(([name, ...cells]) => element("tr", {}, element("td", {}, name), ...cells));
+function classTable(row) {
+  const { classes: scores, support, undefined: reasons } = DETAILS[row];
+  const grid = [[ABOUT.noun, ...CLASSES], ["images", ...support], ...ABOUT.measures.map((name, m) => [name, ...scores[m]])];
+  const [header, ...lines] = CLASSES.length > FEW ? transposed(grid) : grid;
   const notes = [...new Set(reasons)].filter(Boolean).map((why) => {
-    const names = DATA.classes.filter((_, k) => reasons[k] === why);
-    return `${names.join(", ")}: no score or interval where ${why}. `;
+    return `${CLASSES.filter((_, k) => reasons[k] === why).join(", ")}: no score or interval where ${why}.`;
   });
-  return element("div", { className: "scroll" }, element("table", {}, header, ...lines), element("p", { className: "note" }, ...notes));
+  if (scores[0][0].length === 1) notes.push(`For its intervals: orchestrator report --config ${BOARD.ids[row]}`);
+  return table(`By ${ABOUT.noun}: ${flagged(row)}`, header, lines, notes.join(" "));
 }
 
-function drawConfusion(parent, counts) {
-  const names = DATA.classes.map(wrapped);
-  const shares = counts.map((row) => row.map((n) => n / (row.reduce((a, b) => a + b) || 1)));
-  const text = counts.map((row, i) => row.map((n, j) => `${n}<br>${(100 * shares[i][j]).toFixed(0)}%`));
-  const colorscale = [[0, "#f7fbff"], [1, "#005a8d"]];
-  const look = { colorscale, zmin: 0, zmax: 1, showscale: false, xgap: 2, ygap: 2, hoverinfo: "skip" };
-  const axis = (text) => ({ title: { text, standoff: 8 }, type: "category", automargin: true, fixedrange: true, ticks: "", showgrid: false });
-  const cells = { type: "heatmap", x: names, y: names, z: shares, text, texttemplate: "%{text}", ...look };
-  plot(parent, `Confusion matrix: counts${DATA.board.deviations.length ? " over all repeats" : ""}, and shares of each label`, [cells], {
-    height: Math.max(270, 130 + 54 * names.length),
-    xaxis: axis("predicted"),
-    yaxis: { ...axis("label"), autorange: "reversed" },
+function confusion(row) {
+  const series = DETAILS[row].confusion.map((counts, k) => {
+    const shares = counts.map((n) => n / (counts.reduce((a, b) => a + b) || 1));
+    return { name: CLASSES[k], x: CLASSES, y: shares, text: counts.map((n, j) => `${n}\n${Math.round(100 * shares[j])}%`) };
   });
+  return { name: `confusion ${BOARD.names[row]}`, title: `${ABOUT.confusion}: ${flagged(row)}`, kind: "grid", x: "predicted", y: "label", series };
 }
 
-function drawCurves(parent, detail) {
-  const byClass = (x, y) => DATA.classes.map((name, k) => ({ name, x: x ? x[k] : GRID, y: y[k] })).filter(({ y }) => y.some((value) => value !== null));
-  const fromOrigin = ({ name, x, y }) => ({ name, x: [0, ...x], y: [0, ...y] });
-  const roc = byClass(null, detail.roc).map(fromOrigin);
-  const unit = { kind: "curves", unit: true };
-  draw(parent, { ...unit, diagonal: true, title: "ROC", x: "false-positive rate", y: "true-positive rate", series: roc });
-  draw(parent, { ...unit, title: "Precision and recall", x: "recall", y: "precision", series: byClass(null, detail.precision) });
-  const calibration = { title: "Calibration", x: "predicted probability", y: "share with that label" };
-  draw(parent, { ...unit, ...calibration, kind: "lines", diagonal: true, series: byClass(detail.said, detail.seen) });
-  if (!detail.history) return;
-  const lines = { train_loss: "training loss", log_loss: "held-out log loss", own: `held-out ${DATA.curve}` };
-  const series = Object.entries(lines).map(([key, name]) => ({ name, x: detail.history.epoch, y: detail.history[key] }));
-  draw(parent, { kind: detail.history.epoch.length > 30 ? "curves" : "lines", title: "Learning curves", x: "epoch", y: "mean over folds", series });
+/** Colour tells the configurations apart, and dashes the classes or the losses. */
+function overlay({ chart, lines: names }, kind, rows) {
+  const byClass = chart.unit;
+  const wanted = [...names.keys()].filter((k) => !byClass || !classList.value || names[k] === classList.value);
+  const series = rows.flatMap((row, colour) =>
+    wanted.flatMap((k, dash) => {
+      const [x, y] = DETAILS[row]?.curves[kind][k] ?? [0, []];
+      const style = y.length > ABOUT.mostMarks ? "line" : "both";
+      return y.length ? { name: `${flagged(row)}: ${names[k]}`, x: GRIDS[x], y, style, colour, dash, row } : [];
+    }),
+  );
+  const key = [
+    ...rows.flatMap((row, colour) => (series.some((one) => one.row === row) ? { name: flagged(row), colour, dash: 0 } : [])),
+    ...(wanted.length > 1 ? wanted.map((k, dash) => ({ name: names[k], colour: DATA.colours.length - 1, dash })) : []),
+  ];
+  const title = chart.title + (byClass && classList.value ? `: ${classList.value}` : "");
+  const name = `${title} ${rows.map((row) => BOARD.names[row].slice(0, 80)).join(" against ")}`;
+  return series.length ? { ...chart, name, title, series, key } : [];
 }
 
-function fillSide(side, id) {
-  const detail = DETAILS.get(id);
-  side.querySelectorAll(".drawing").forEach((drawing) => Plotly.purge(drawing));
-  while (side.children.length > 1) side.lastChild.remove();
-  const folds = `${DATA.metric} by fold: ${detail.folds.map((value) => fixed(value)).join(", ")}`;
-  side.append(element("div", {}, element("h3", {}, detail.name), element("p", { className: "note" }, folds)));
-  side.append(classTable(detail));
-  if (detail.confusion) drawConfusion(side, detail.confusion);
-  drawCurves(side, detail);
+let compared = "";
+
+function showComparison() {
+  // A row that the lists lack, for want of room, is still named and explained.
+  const linked = ["a", "b"].map((key) => BOARD.ids.indexOf(chosen(key)));
+  const rows = [...new Set(SIDES.map(([list], side) => (linked[side] < 0 ? BOARD.ids.indexOf(list.value) : linked[side])))];
+  SIDES.forEach(([list], side) => linked[side] >= 0 && (list.value = BOARD.ids[linked[side]]));
+  if (compared === (compared = `${rows} ${classList.value}`)) return;
+  const [notes, curves, sides] = [rows.flatMap(flags), element("div", { className: "figures" }), element("div", { className: "sides" })];
+  byId("comparison").querySelectorAll(".drawing").forEach(erase);
+  byId("comparison").replaceChildren(...(notes.length ? [element("ul", { className: "cautions" }, ...notes)] : []), ...foldTable(rows), curves, sides);
+  KINDS.flatMap((kind, index) => overlay(kind, index, rows)).forEach((chart) => draw(curves, chart));
+  for (const row of rows.filter((row) => DETAILS[row]?.classes)) {
+    const side = sides.appendChild(element("div", { className: "side" }, classTable(row)));
+    if (DETAILS[row].confusion) draw(side, confusion(row));
+  }
 }
 
-for (const [index, first] of [...DETAILS.keys()].slice(0, 2).entries()) {
-  const rank = (id) => DATA.board.ranks[DATA.board.ids.indexOf(id)] ?? "–";
-  const options = [...DETAILS].map(([value, { name }]) => element("option", { value }, `${rank(value)}. ${name}`));
-  const choice = element("select", { id: `side-${index}` }, ...options);
-  const side = element("div", { className: "side" }, element("label", {}, "configuration", choice));
-  document.querySelector(".sides").append(side);
-  choice.value = first;
-  choice.onchange = () => fillSide(side, choice.value);
-  choice.onchange();
+function compareWith(row) {
+  choose({ ...(BOARD.ids[row] === SIDES[0][0].value ? {} : { b: BOARD.ids[row] }), at: "compare" });
+}
+
+const OPTIONS = COMPARABLE.map((row) => [BOARD.ids[row], BOARD.ranks[row] === null ? flagged(row) : numbered(row)]);
+const SIDES = OPTIONS.slice(0, 2).map(([id], side) => chooser(["compare", "with"][side], "ab"[side], OPTIONS, id));
+const CLASS_OPTIONS = [...(CLASSES.length > FEW ? [] : [["", "all"]]), ...CLASSES.map((name) => [name, name])];
+const [classList, classLabel] = chooser(ABOUT.noun, "class", CLASS_OPTIONS, CLASSES.length > FEW ? ABOUT.focus : "");
+if (SIDES.length) {
+  SIDES.forEach(([list], side) => (list.id = `side-${side}`));
+  byId("choices").append(...SIDES.map(([, label]) => label), classLabel);
+  views.push(showComparison);
 }

@@ -1,0 +1,80 @@
+"""The whole study at a glance: who leads, and where in the space the good ones lie."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.reporting.analysis import Analysis
+from orchestrator.reporting.charts.chart import Chart, Series, padded, with_interval
+from orchestrator.reporting.effects import levels
+from orchestrator.reporting.model import Source
+from orchestrator.reporting.phrases import number
+from orchestrator.stats.names import METRICS
+
+LEADING, MOST_SHOWN = 4, 7
+DARKEST_UNTIED = 0.45
+
+
+def leaders(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Chart]:
+    """The best few, and the best of other backbones. Baselines are not scored by every metric."""
+    ranked = analysis.ranked.reset_index(drop=True)
+    wanted = ranked.config_id.isin([*ranked.config_id[:LEADING], *analysis.backbone_best.config_id])
+    if (rows := ranked[wanted].head(MOST_SHOWN)).empty:
+        return
+    names = [f"{rank + 1}. {analysis.name(name)}" for rank, name in rows.config_id.items()]
+    study = next((s.study for s in sources if s.study and analysis.leader in s.settings), None)
+    study = study or next((source.study for source in sources if source.study), None)
+    shortcuts = study["audit"]["shortcuts"] if study else []
+    is_scored = all(analysis.metric in one for one in shortcuts)
+    for metric in [analysis.metric] if is_scored else [analysis.metric, "auc"]:
+        title, shown = METRICS[metric].title, rows.filter(regex=f"^{metric}(_low|_high)?$")
+        scores = [(s[metric], s["sees"]) for s in shortcuts if s.get(metric) is not None]
+        best, sees = max(scores, default=(np.nan, ""))
+        if rows[metric].notna().any():
+            yield Chart(
+                f"leaders {title}",
+                f"The leading configurations' {title}, with 95% intervals",
+                "ranking",
+                [with_interval(title, names, rows, metric, style="marks")],
+                y=title,
+                range=padded([*shown.to_numpy().ravel(), best]),
+                baseline=(f"a model that sees only {sees}: {number(best)}", best) if sees else None,
+            )
+
+
+def _cell(rows: pd.DataFrame, metric: str) -> tuple[float, bool, str]:
+    """The best score among these rows, whether any is tied with the leader, and its text."""
+    if len(ranked := rows[rows.is_ranked]):
+        return ranked[metric].iloc[0], bool(ranked.tied.any()), number(ranked[metric].iloc[0])
+    return np.nan, False, next(iter(rows.status), "")
+
+
+def space(analysis: Analysis) -> Iterator[Chart]:
+    """Every setting's values against those of one, since most act together with the rate."""
+    board, metric = analysis.board, analysis.metric
+    if analysis.singles.empty or "optimizer" not in board:
+        return
+    board = board.assign(is_ranked=board.index.isin(analysis.ranked.index)).dropna(
+        subset="optimizer"
+    )
+    values = {axis: levels(board[axis]) for axis in analysis.axes}
+    if not (values := {axis: one for axis, one in values.items() if one.nunique() > 1}):
+        return
+    across = "lr" if "lr" in values else min(values, key=lambda axis: -values[axis].nunique())
+    columns, rows = values.pop(across), board[[metric, "tied", "status", "is_ranked"]]
+    parts = {
+        f"{axis} {level}": part
+        for axis, own in values.items()
+        for level, part in rows.groupby(own, observed=True)
+    } or {"all": rows}
+    merits, series = analysis.sign * rows[metric][rows.is_ranked], []
+    for name, part in parts.items():
+        cells = [own for _, own in part.groupby(columns, observed=False)]
+        scores, tied, texts = zip(*(_cell(own, metric) for own in cells), strict=True)
+        shades = (analysis.sign * np.array(scores) - merits.min()) / (np.ptp(merits) or 1)
+        shades = np.where(tied, 1, DARKEST_UNTIED * shades)
+        marked = [bool(own.index.isin(merits.index[:1]).any()) for own in cells]
+        series.append(Series(name, columns.cat.categories, shades, text=texts, marked=marked))
+    title = f"The best {METRICS[metric].title} at each {across}" + ", by setting" * bool(values)
+    yield Chart("space", title, "grid", series, x=across)

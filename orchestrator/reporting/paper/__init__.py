@@ -1,0 +1,1 @@
+"""Tables and figures for a manuscript, made without a browser."""
