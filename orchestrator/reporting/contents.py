@@ -90,7 +90,7 @@ def contents(analysis: Analysis, sources: Sequence[Source]) -> list[Section]:
         settings.axis_effects(analysis),
         "The mean and the best score of the complete configurations at each value. Means are "
         "adjusted for the other settings, and bars are 95% intervals for the difference from the "
-        "overall mean. A share is what that setting alone explains, so they need not sum to 100%.",
+        "overall mean. Shares are what each setting alone explains, and need not sum to 100%.",
         entangled and f"Not shown, because they change together with other settings: {entangled}.",
         "Weak configurations were dropped, which narrows these effects."
         * any(study["dropped_by"] for study in studies),

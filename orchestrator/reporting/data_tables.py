@@ -49,7 +49,12 @@ def _box(heading: str, counts: pd.Series) -> Box:
 
 
 def _flow(
-    name: str, caption: str, counts: pd.Series, reasons: dict[str, int], parts: list[Box]
+    name: str,
+    caption: str,
+    counts: pd.Series,
+    listed: int,
+    reasons: dict[str, int],
+    parts: list[Box],
 ) -> Flow:
     lost = sum(reasons.values())
     left_out = [
@@ -57,6 +62,8 @@ def _flow(
         *(f"{why}: {n:,}" for why, n in reasons.items()),
     ]
     found = ["Found", count(counts.images + lost, "file")]
+    # A file that is left out need not name its patient.
+    found += ["at least " * bool(lost) + count(listed, "patient")] * bool(listed)
     return Flow(name, caption, found, left_out, _box("Analysed", counts), parts)
 
 
@@ -67,11 +74,23 @@ def flows(sources: Sequence[Source]) -> Iterator[Flow]:
             own = [split for split in counts.index if split not in (USED, *study["external"])]
             parts = [_box(sentence_case(_title(split, source)), counts.loc[split]) for split in own]
             caption = f"The images and patients{of}, from found to analysed"
-            yield _flow(f"flow{of}", caption, counts.loc[USED], study["audit"]["exclusions"], parts)
+            yield _flow(
+                f"flow{of}",
+                caption,
+                counts.loc[USED],
+                study["listed_patients"],
+                study["audit"]["exclusions"],
+                parts,
+            )
             for split, facts in study["external"].items():
                 caption = f"The external set {split}{of}, from found to analysed"
                 yield _flow(
-                    f"flow {split}{of}", caption, counts.loc[split], facts["exclusions"], []
+                    f"flow {split}{of}",
+                    caption,
+                    counts.loc[split],
+                    counts.patients[split],
+                    facts["exclusions"],
+                    [],
                 )
 
 
@@ -82,7 +101,8 @@ def _by_split(analysis: Analysis, source: Source, of: str) -> Table:
         for split in counts.index
         if split != USED or {"test", TRAINING_ONLY} & {*counts.index}
     ]
-    keys = ["images", "patients"]
+    keys, unknown = ["images", "patients"], (table.patients == 0) & (table.images > 0)
+    table = table.assign(patients=table.patients.astype("Int64").mask(unknown))
     columns = [table[key][table.split == split].tolist() for split in splits for key in keys]
     rows = [
         [words(label), *map(figure, numbers)]

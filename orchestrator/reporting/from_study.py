@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.data.audit import copies
+from orchestrator.data.dataset import find_patients
 from orchestrator.data.dtypes import TEXT
 from orchestrator.data.folds import EXCLUDED, TEST
 from orchestrator.data.listing import COLUMN, causes
@@ -228,6 +229,9 @@ def read_study(store: Store, options: Options) -> Source:
             }
             for block, table in external
         },
+        "listed_patients": len(
+            np.unique(find_patients(images, pooled=False)[images.patient.notna()])
+        ),
         "sweep": sweep,
         "recipes": ledger.settings,
         "damaged": len(ledger.take_damaged()),

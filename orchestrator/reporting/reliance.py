@@ -47,7 +47,7 @@ def decisions(analysis: Analysis, name: str) -> Iterator[Table]:
     ]
     temperature = calibrated.temperature.iloc[0]
     yield Table(
-        "calibration",
+        "temperature",
         f"Calibration of {analysis.name(name)}, with a temperature of {temperature:.2f}",
         ["images", *(f"{METRICS[key].title} {when}" for key, when in keys)],
         [

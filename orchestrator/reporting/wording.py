@@ -120,9 +120,10 @@ def _recalls(classes: pd.DataFrame, split: str, focus: str) -> Iterator[str]:
     held, there = (classes[classes.split == s].set_index("label") for s in ("validation", split))
     fallen = (held.recall - there.recall)[there.recall_high < held.recall].nlargest(1).index
     for label in dict.fromkeys([focus, *fallen]):
-        if pd.notna(there.recall[label]):
+        if pd.notna((row := there.loc[label]).recall):
+            few = f" in only {count(row.support, 'image')}" * pd.isna(row.recall_low)
             yield (
-                f"its recall of {label} is {estimated(there.loc[label], 'recall')}, against "
+                f"its recall of {label} is {estimated(row, 'recall')}{few}, against "
                 f"{number(held.recall[label])} in validation"
             )
 

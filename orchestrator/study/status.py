@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.study.ledger import STATES, Ledger
 from orchestrator.study.runs import live_runs
 from orchestrator.study.store import Store
-from orchestrator.sweep.labels import columns, describe, varying
+from orchestrator.sweep.labels import columns, describe, telling
 from orchestrator.sweep.schema import Search
 
 
@@ -26,7 +26,7 @@ class Status:
 
 
 def axes(ledger: Ledger) -> list[str]:
-    return varying(columns(settings) for settings in ledger.settings.values())
+    return telling(list(map(columns, ledger.settings.values())))
 
 
 def describe_row(ledger: Ledger, name: str, axes: list[str]) -> str:

@@ -100,6 +100,19 @@ def varying(rows: Iterable[dict[str, Any]]) -> list[str]:
     return axes
 
 
+def telling(rows: list[dict[str, Any]]) -> list[str]:
+    """The columns to name configurations by. Of many, one stands for all that change with it."""
+    if len(axes := varying(rows)) <= MOST_AXES_IN_FULL:
+        return axes
+    by_pattern: dict[tuple[int, ...], str] = {}
+    for key in sorted(axes, key=lambda key: key not in ("backbone", "trainable")):
+        levels: dict[Any, int] = {}
+        by_pattern.setdefault(
+            tuple(levels.setdefault(row.get(key), len(levels)) for row in rows), key
+        )
+    return [key for key in axes if key in by_pattern.values()]
+
+
 @cache
 def _defaults() -> dict[str, Any]:
     return columns(Configuration({}).settings)

@@ -22,7 +22,7 @@ class Rewriter(threading.Thread):
         super().__init__(daemon=True)
         self.store, self.since, self.spent = store, since, 0.0
         self.ending = threading.Event()
-        self.fits = fits  # that have ended in the study
+        self.fits = self._shown = fits  # that have ended in the study, and that are on its page
 
     def _allowance(self) -> float:
         return SHARE * (time.monotonic() - self.since) - self.spent
@@ -46,10 +46,10 @@ class Rewriter(threading.Thread):
         return seconds
 
     def run(self) -> None:
-        folds, shown, took = self.store.folds, self.fits, 0.0
+        folds, took = self.store.folds, 0.0
         values_of_a_fit = len(folds.rows(0)) * len(folds.classes)
         while not self.ending.wait(10 * POLL_SECONDS):
             guess = SECONDS_TO_START + SECONDS_FOR_A_VALUE * values_of_a_fit * self.fits
-            if self.fits != shown and self._allowance() >= (GROWTH * took or guess):
+            if self.fits != self._shown and self._allowance() >= (GROWTH * took or guess):
                 fits, took = self.fits, self._write()
-                shown = fits if self._allowance() > 0 else shown
+                self._shown = fits if self._allowance() > 0 else self._shown

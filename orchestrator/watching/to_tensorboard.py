@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import time
 from operator import attrgetter
 
@@ -11,7 +12,6 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from orchestrator.study.store import Store
-from orchestrator.text import slug
 from orchestrator.watching.records import Record
 
 
@@ -48,7 +48,8 @@ class Tracker:
         for event in events:
             writer.write(event.SerializeToString())
         # A name changes as the sweep gains axes, and its folder must not.
-        folder = files[0].partition("/")[0] if files else f"{slug(record.name)}_{record.config_id}"
+        title = re.sub(r"[^\w.-]+", "_", record.name, flags=re.ASCII)[:200]
+        folder = files[0].partition("/")[0] if files else f"{title}_{record.config_id}"
         number = max((int(name.rpartition(".")[2]) for name in files), default=0) + 1
         (self.root / (name := f"{folder}/events.out.tfevents.{number:08}")).write(
             content.getvalue()

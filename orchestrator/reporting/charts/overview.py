@@ -58,7 +58,7 @@ def space(analysis: Analysis) -> Iterator[Chart]:
     board = board.assign(is_ranked=board.index.isin(analysis.ranked.index)).dropna(
         subset="optimizer"
     )
-    values = {axis: levels(board[axis]) for axis in analysis.axes}
+    values = {axis: levels(board[axis]) for axis in analysis.naming_axes}
     if not (values := {axis: one for axis, one in values.items() if one.nunique() > 1}):
         return
     across = "lr" if "lr" in values else min(values, key=lambda axis: -values[axis].nunique())

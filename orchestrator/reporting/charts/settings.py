@@ -9,6 +9,7 @@ from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.charts.chart import Chart, Series, padded, with_interval
 from orchestrator.reporting.effects import MOST_LEVELS
 from orchestrator.reporting.frames import ENDS
+from orchestrator.stats.metrics import SMALLEST_PROBABILITY
 from orchestrator.stats.names import METRICS
 
 MOST_CURVES_OF_FRACTIONS = 3
@@ -40,8 +41,14 @@ def loss_against_rate(analysis: Analysis) -> Iterator[Chart]:
     """The lowest held-out loss at each rate, over the other settings."""
     if "lr" not in analysis.axes:
         return
-    for backbone, part in analysis.singles.groupby("backbone", sort=False):
-        lowest = part.groupby(["optimizer", "lr"]).log_loss.min().reset_index().head(MOST_POINTS)
+    losses = analysis.singles.groupby(["backbone", "optimizer", "lr"], sort=False).log_loss.min()
+    ends = (
+        np.exp(padded(np.log(losses.clip(lower=SMALLEST_PROBABILITY)))).tolist()
+        if len(losses)
+        else None
+    )
+    for backbone, part in losses.reset_index().groupby("backbone", sort=False):
+        lowest = part.head(MOST_POINTS).sort_values("lr")
         series = [
             Series(
                 name,
@@ -52,7 +59,7 @@ def loss_against_rate(analysis: Analysis) -> Iterator[Chart]:
             for name, rows in lowest.groupby("optimizer")
         ]
         axes = "learning rate", "held-out log loss"
-        yield Chart(f"rates {backbone}", backbone, "plane", series, *axes, log=True)
+        yield Chart(f"rates {backbone}", backbone, "plane", series, *axes, ends, log=True)
 
 
 def learning_curve(analysis: Analysis) -> Iterator[Chart]:

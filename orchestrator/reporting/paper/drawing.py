@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import AutoLocator, LogLocator, MaxNLocator, NullFormatter
 
 from orchestrator.reporting.charts.chart import COLOURS, Chart, Series
 from orchestrator.reporting.data_tables import Box, Flow
@@ -20,7 +20,7 @@ from orchestrator.reporting.data_tables import Box, Flow
 ONE_COLUMN, TWO_COLUMNS, TALLEST = 89 / 25.4, 183 / 25.4, 225 / 25.4  # inches
 LETTER, LINE = 0.056, 0.12  # in inches, a letter's generous width and a line of text
 DPI = 300
-FEW = 5  # curves or columns that one column of a page holds
+FEW, LONGEST_NAME = 5, 26  # of columns and of letters, in one column of a page
 STYLE = {
     "font.size": 7,
     "text.parse_math": False,  # users' text stays text
@@ -83,13 +83,15 @@ def _plane(axes: Axes, chart: Chart, width: float) -> float:
     if chart.x == "epoch":
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if chart.log:
-        axes.set(xscale="log", yscale="log")
-        for axis in (axes.xaxis, axes.yaxis):  # the default labels are written as mathematics
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            low, high = axis.get_view_interval()
-            axis.set_minor_formatter(
-                FuncFormatter(lambda v, _, on=high < 8 * low: f"{v:g}" * bool(on))
-            )
+        axes.set(xscale="log", yscale="log", ylim=chart.range)
+        # The default labels are written as mathematics.
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(AutoLocator() if high < 8 * low else LogLocator(subs=(1, 3)))
+        if len(rates := {x for series in chart.series for x in series.x}) <= FEW:
+            axes.set_xticks(sorted(rates))
     return (3.1 if chart.unit else 2.3) + _legend(axes, handles, chart, width)
 
 
@@ -229,8 +231,10 @@ def drawn(item: Chart | Flow) -> Iterator[tuple[str, bytes]]:
     """Each kind of file. The caption is left to the manuscript."""
     kind, is_wide = "flow", False
     if isinstance(item, Chart):
-        kind = item.kind
-        is_wide = kind == "grid" and (len(item.series[0].x) > FEW or len(item.series) > 4 * FEW)
+        kind, first = item.kind, item.series[0]
+        names = [one.name for one in item.series] if kind == "grid" else first.x
+        is_wordy = kind in ("grid", "levels", "bars") and max(map(len, names)) > LONGEST_NAME
+        is_wide = is_wordy or (kind == "grid" and len(first.x) > FEW)
     width, files = TWO_COLUMNS if is_wide else ONE_COLUMN, {}
     with matplotlib.style.context(["default", STYLE]):
         figure = Figure(layout="constrained")

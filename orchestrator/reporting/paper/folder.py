@@ -36,7 +36,9 @@ def _sections(
             *details.charts(name),
         ]
         renamed = [replace(item, name=item.name + suffix) for item in items]
-        yield Section(name, analysis.name(name), renamed, "Curves are averaged over folds.")
+        yield Section(
+            name, f"In detail: {analysis.name(name)}", renamed, "Curves are averaged over folds."
+        )
     yield from others
 
 

@@ -11,7 +11,7 @@ PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper, textwidth=183mm, vmargin=20mm]{geometry}
 \usepackage{array, booktabs, graphicx}
 """
-LINES_ON_A_PAGE = 46
+LINES_ON_A_PAGE = 50
 LONG_TEXT = 28  # letters, beyond which a column wraps
 WRAPPED = r">{\raggedright\arraybackslash}p{%.2f\linewidth}"
 _SIGNS = {
@@ -32,7 +32,8 @@ _SIGNS = {
 
 
 def escaped(text: str) -> str:
-    return re.sub(r"[\s\x00-\x1f]+", " ", text).translate(str.maketrans(_SIGNS))
+    line = re.sub(r"[\s\x00-\x1f]+", " ", text)
+    return re.sub("-(?=-)", "-{}", line.translate(str.maketrans(_SIGNS)))
 
 
 def _stacked(lines: list[str], side: str) -> str:
@@ -76,11 +77,13 @@ def table_floats(table: Table, label: str) -> Iterator[str]:
         yield "\n".join(
             [
                 r"\begin{table*}[htbp]\centering\footnotesize",
-                rf"\caption{{{caption}}}" + rf"\label{{tab:{label}}}" * (not number),
+                rf"\caption{{{caption}}}"
+                + rf"\label{{tab:{label}}}" * (not number)
+                + r"\smallskip",
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{{columns}}}\toprule",
                 " & ".join(header) + r" \\ \midrule",
-                *(" & ".join(map(_cell, row)) + r" \\" for row in rows),
+                *(" & ".join(map(_cell, row)) + r" \\[2pt]" for row in rows),
                 r"\bottomrule\end{tabular}}",
                 *[rf"\par\smallskip {escaped(table.footnote)}"] * bool(table.footnote.strip()),
                 "\\end{table*}\n",

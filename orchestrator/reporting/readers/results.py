@@ -30,11 +30,15 @@ def _verdict(rows: pd.DataFrame) -> str:
     if rows.p.isna().all():
         return "Those are too few patients for a test."
     clear, said = rows[rows.p_adjusted < ALPHA], []
-    names = (clear.measure + (" for " + clear.label).fillna("")) if len(clear) else clear.measure
     for who, ahead in (("The reader", clear.difference > 0), ("The model", clear.difference < 0)):
-        if own := names[ahead].tolist():
-            which = listed(own) if len(own) <= MOST_CLASSES_LISTED else f"{len(own)} measures"
-            said.append(f"{who} is ahead in {which}.")
+        measures = []
+        for measure, own in clear[ahead].groupby("measure"):
+            labels = own.label.dropna().tolist()
+            which = (
+                listed(labels) if len(labels) <= MOST_CLASSES_LISTED else f"{len(labels)} of them"
+            )
+            measures.append(measure + f" ({which})" * bool(labels))
+        said += [f"{who} is ahead in {listed(measures)}."] * bool(measures)
     return " ".join(said) or "The paired tests cannot tell them apart."
 
 

@@ -48,7 +48,8 @@ function matching() {
   return ROWS.filter((row) => FILTERS.every(({ passes }) => passes(row)) && answers(row));
 }
 
-const numbered = (row) => (BOARD.ranks[row] === null ? "" : `${BOARD.ranks[row]}. `) + BOARD.names[row];
+const flagged = (row) => BOARD.names[row] + (BOARD.states[row] === "complete" ? "" : ` (${BOARD.standings[row]})`);
+const numbered = (row) => (BOARD.ranks[row] === null ? "" : `${BOARD.ranks[row]}.\u00a0`) + flagged(row);
 
 function line(row) {
   const id = BOARD.names[row] === BOARD.ids[row] ? [] : [" ", element("small", {}, BOARD.ids[row])];

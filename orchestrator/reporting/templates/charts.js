@@ -32,7 +32,8 @@ function trace({ name, x, y, style, low, high, x_low, x_high, colour, dash }, in
     error_y: bars(y, low, high),
     mode: { line: "lines", marks: "markers", both: "lines+markers" }[style],
     connectgaps: true,
-    line: { color, width: 2, dash: DASHES[(dash ?? index) % DASHES.length] },
+    // The first is wider, so that it still shows under a like one.
+    line: { color, width: colour === 0 ? 3 : 1.8, dash: DASHES[(dash ?? index) % DASHES.length] },
     marker: { color, size: 7, symbol: SYMBOLS[(dash ?? index) % SYMBOLS.length] },
   };
 }
@@ -48,20 +49,15 @@ function plane(chart) {
   return {
     data: chart.series.map(trace),
     xaxis: { ...AXIS, ...logs, ...ticks, ...titled(chart.x), range: chart.unit && UNIT },
-    yaxis: { ...AXIS, ...logs, ...titled(chart.y), range: chart.unit ? UNIT : chart.range },
+    yaxis: { ...AXIS, ...logs, ...titled(chart.y), range: chart.unit ? UNIT : logs ? chart.range?.map(Math.log10) : chart.range },
     shapes: chart.diagonal ? [diagonal] : [],
     height: 290,
   };
 }
 
 function bars(chart, width) {
-  const names = chart.series[0].x;
-  return {
-    data: chart.series.map(({ name, y }, index) => ({ name: literal(name), y, type: "bar", marker: { color: DATA.colours[index] } })),
-    xaxis: named(names, names.length > 5 ? 200 : width / names.length),
-    yaxis: { ...AXIS, ...titled(chart.y), range: chart.range },
-    height: 290,
-  };
+  const data = chart.series.map(({ name, y }, index) => ({ name: literal(name), x: y, type: "bar", orientation: "h", marker: { color: DATA.colours[index] } }));
+  return { ...levels(chart, width), data };
 }
 
 function levels(chart, width) {
@@ -139,14 +135,14 @@ function withLegend({ data, ...layout }, chart, width) {
   const [entries, room] = [chart.key ?? (["grid", "ranking"].includes(chart.kind) ? [] : chart.series), width - 110];
   const sizes = entries.map(({ name }) => 50 + Math.min(room, LETTER * name.length));
   const across = sizes.reduce((a, b) => a + b, 0) < width - 60 ? sizes.length : Math.max(1, Math.floor((width - 60) / Math.max(...sizes)));
-  const height = entries.length && entries.reduce((sum, { name }) => sum + 4 + LINE * wrap(name, room).length, 0) / across + 14;
+  const height = entries.length && entries.reduce((sum, { name }) => sum + 4 + LINE * wrap(name, room).length, 0) / across + 4;
   (chart.key ? key : data).forEach((one, index) => entries.length && (one.name = wrapped(entries[index].name, room)));
   return {
     data: [...data.map((one) => ({ ...one, showlegend: !chart.key })), ...key],
     layout: {
       font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 12, color: INK },
-      margin: { l: 48, r: 12, t: 8 + height, b: 40 },
-      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", maxheight: 1000, ...(chart.key && { itemclick: false, itemdoubleclick: false }) },
+      margin: { l: 48, r: 12, t: 8, b: 48 + height },
+      legend: { orientation: "h", x: 0, y: -44 / (layout.height - 56), yanchor: "top", maxheight: 1000, ...(chart.key && { itemclick: false, itemdoubleclick: false }) },
       showlegend: entries.length > 0,
       hoverlabel: { namelength: 60 },
       ...layout,

@@ -2,8 +2,7 @@
 const { details: DETAILS, grids: GRIDS, kinds: KINDS, classes: CLASSES, ...ABOUT } = DATA.comparison;
 const FEW = 4;
 const COMPARABLE = ROWS.filter((row) => DETAILS[row]);
-
-const flagged = (row) => BOARD.names[row] + (BOARD.states[row] === "complete" ? "" : ` (${BOARD.standings[row]})`);
+const HAS_EPOCHS = DETAILS.some((detail) => detail?.curves.at(-1).length);
 const transposed = (rows) => rows[0].map((_, k) => rows.map((row) => row[k]));
 
 /** What a reader must know before setting this row beside another. */
@@ -15,9 +14,16 @@ function flags(row) {
     const scope = detail?.folds ? "Its scores cover only the folds that it has, so compare it fold by fold." : "It has no scores.";
     said.push(`It is ${BOARD.standings[row]}.`, detail?.reason ?? "", scope);
   }
-  const learners = DETAILS.some((other) => other?.curves.at(-1).length);
-  if (detail && learners && !detail.curves.at(-1).length) said.push("It has no learning curves of its own.");
+  if (detail && HAS_EPOCHS && !detail.curves.at(-1).length) said.push("It has no learning curves of its own.");
   return said.length ? [element("li", {}, element("b", {}, `${BOARD.names[row]}: `), said.join(" "))] : [];
+}
+
+function differences(rows) {
+  const lines = [...SETTINGS].filter(([, values]) => rows.some((row) => values[row] !== values[rows[0]]));
+  const isRecipe = (row) => lines.some(([, values]) => values[row] !== null && values[row] !== "ensemble");
+  if (lines.length < 2 || !rows.every(isRecipe)) return [];
+  const body = rows.map((row) => [flagged(row), ...lines.map(([, values]) => settingText(values[row]) ?? "–")]);
+  return [table("The settings that differ", ["configuration", ...lines.map(([name]) => name)], body)];
 }
 
 function foldTable(rows) {
@@ -26,7 +32,7 @@ function foldTable(rows) {
   return [table(`${RANKED_BY.title} by fold`, ["configuration", ...ABOUT.folds], lines)];
 }
 
-/** Few classes run across and many run down, which fits half a page. */
+/** Few classes run across, which fits half a page, and many run down. */
 function classTable(row) {
   const { classes: scores, support, undefined: reasons } = DETAILS[row];
   const grid = [[ABOUT.noun, ...CLASSES], ["images", ...support], ...ABOUT.measures.map((name, m) => [name, ...scores[m]])];
@@ -54,11 +60,11 @@ function overlay({ chart, lines: names }, kind, rows) {
     wanted.flatMap((k, dash) => {
       const [x, y] = DETAILS[row]?.curves[kind][k] ?? [0, []];
       const style = y.length > ABOUT.mostMarks ? "line" : "both";
-      return y.length ? { name: `${flagged(row)}: ${names[k]}`, x: GRIDS[x], y, style, colour, dash, row } : [];
+      return y.length ? { name: `${flagged(row)}: ${names[k]}`, x: GRIDS[x], y, style, colour, dash: wanted.length > 1 ? dash : colour, row } : [];
     }),
   );
   const key = [
-    ...rows.flatMap((row, colour) => (series.some((one) => one.row === row) ? { name: flagged(row), colour, dash: 0 } : [])),
+    ...rows.flatMap((row, colour) => (series.some((one) => one.row === row) ? { name: flagged(row), colour, dash: wanted.length > 1 ? 0 : colour } : [])),
     ...(wanted.length > 1 ? wanted.map((k, dash) => ({ name: names[k], colour: DATA.colours.length - 1, dash })) : []),
   ];
   const title = chart.title + (byClass && classList.value ? `: ${classList.value}` : "");
@@ -74,9 +80,9 @@ function showComparison() {
   const rows = [...new Set(SIDES.map(([list], side) => (linked[side] < 0 ? BOARD.ids.indexOf(list.value) : linked[side])))];
   SIDES.forEach(([list], side) => linked[side] >= 0 && (list.value = BOARD.ids[linked[side]]));
   if (compared === (compared = `${rows} ${classList.value}`)) return;
-  const [notes, curves, sides] = [rows.flatMap(flags), element("div", { className: "figures" }), element("div", { className: "sides" })];
+  const [notes, curves, sides] = [rows.flatMap(flags), element("div", { className: "figures" }), element("div", { className: CLASSES.length > FEW ? "sides many" : "sides" })];
   byId("comparison").querySelectorAll(".drawing").forEach(erase);
-  byId("comparison").replaceChildren(...(notes.length ? [element("ul", { className: "cautions" }, ...notes)] : []), ...foldTable(rows), curves, sides);
+  byId("comparison").replaceChildren(...(notes.length ? [element("ul", { className: "cautions" }, ...notes)] : []), ...differences(rows), ...foldTable(rows), curves, sides);
   KINDS.flatMap((kind, index) => overlay(kind, index, rows)).forEach((chart) => draw(curves, chart));
   for (const row of rows.filter((row) => DETAILS[row]?.classes)) {
     const side = sides.appendChild(element("div", { className: "side" }, classTable(row)));
@@ -88,7 +94,7 @@ function compareWith(row) {
   choose({ ...(BOARD.ids[row] === SIDES[0][0].value ? {} : { b: BOARD.ids[row] }), at: "compare" });
 }
 
-const OPTIONS = COMPARABLE.map((row) => [BOARD.ids[row], BOARD.ranks[row] === null ? flagged(row) : numbered(row)]);
+const OPTIONS = COMPARABLE.map((row) => [BOARD.ids[row], numbered(row)]);
 const SIDES = OPTIONS.slice(0, 2).map(([id], side) => chooser(["compare", "with"][side], "ab"[side], OPTIONS, id));
 const CLASS_OPTIONS = [...(CLASSES.length > FEW ? [] : [["", "all"]]), ...CLASSES.map((name) => [name, name])];
 const [classList, classLabel] = chooser(ABOUT.noun, "class", CLASS_OPTIONS, CLASSES.length > FEW ? ABOUT.focus : "");
