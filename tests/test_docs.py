@@ -68,6 +68,8 @@ def lay_out_files(phantoms, text):
     if calls(text)[0][0] in ("evaluate", "report"):
         report = orchestrator.run(tiny_sweep("xrays"), "study-a")
         report.predictions.to_csv("theirs.csv", index=False)
+        calls_of = report.predictions.drop_duplicates("image")[["image", "label"]]
+        calls_of.assign(reader="A").to_csv("readers.csv", index=False)
         for copy in ("study", "study-b"):
             shutil.copytree("study-a", copy)
 

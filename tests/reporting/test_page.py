@@ -199,7 +199,9 @@ def test_every_table_saves_and_rows_copy_as_lines(visit, report):
     keys = ["configuration", "config_id", "lr", "auc", "auc_low", "kappa_high"]
     pd.testing.assert_frame_equal(board[keys], expected[keys], check_dtype=False, atol=1e-6)
     sealed = next(table for table in others if "config_id" in table)
-    assert sealed.AUC_low.tolist() == pytest.approx(report.table("held_out").auc_low.tolist())
+    assert sealed.accuracy_low.tolist() == pytest.approx(
+        report.table("held_out").accuracy_low.tolist()
+    )
     copied = tab.locator("#board tbody").evaluate(
         "body => (getSelection().selectAllChildren(body), getSelection().toString())"
     )
