@@ -135,7 +135,7 @@ def refuse_changed(
     """`digests` has the facts of each file that must be as the study first read them."""
     for key, what in (("digest", "These images"), ("mask_digest", "The masks of these images")):
         rows = zip(files, facts, digests, strict=True)
-        if changed := [file for file, now, was in rows if was.get(key, now[key]) != now[key]]:
+        if changed := [file for file, now, was in rows if key in was and was[key] != now[key]]:
             raise InputError(
                 f"{what} have changed since the study began. Restore them.{bullets(changed)}"
             )

@@ -23,6 +23,7 @@ from orchestrator.progress import Observer
 from orchestrator.stats.tasks import Task
 from orchestrator.storage import Location
 from orchestrator.study.ledger import Ledger
+from orchestrator.study.status import axes, describe_row
 from orchestrator.study.store import Store, read_table, write_table
 from orchestrator.sweep.fields import validate
 from orchestrator.sweep.overrides import Overrides, PathLike, apply_overrides
@@ -114,7 +115,8 @@ def evaluate_set(
         one for one in config_ids if listing.masks or not Model.from_study(ledger, one).needs_masks
     ]
     if able and (unable := [one for one in config_ids if one not in able]):
-        observer.notice(f"Not scored, since this set has no lung masks: {listed(unable)}.")
+        names = (f"{one} ({describe_row(ledger, one, axes(ledger))})" for one in unable)
+        observer.notice(f"Not scored, since this set has no lung masks: {'; '.join(names)}.")
     config_ids = able or config_ids
     models = (replace(Model.from_study(ledger, one), observer=observer) for one in config_ids)
     scored = {

@@ -105,7 +105,7 @@ def _adopt_masks(stored: Dataset, listing: Listing) -> None:
 def _verify_masks(stored: Dataset, listing: Listing) -> None:
     def read(file: object) -> dict[str, Any]:
         exists = isinstance(file, str) and Location(file).exists()
-        return {"digest": None, "mask_digest": exists and digest(Location(str(file)).read())}
+        return {"mask_digest": exists and digest(Location(str(file)).read())}
 
     films = listing.images[used := stored.images.excluded.isna()]
     before = stored.images.loc[used, ["mask_digest"]].to_dict("records")
@@ -158,8 +158,9 @@ def missing_pixels(
     earlier.list_as_then(store.root, stored := store.read_dataset(), listing())
     earlier.refuse_misread(store.root, images := stored.images, listing())
     jobs = _jobs(store, store.info, listing(), framings, set())
-    digests = first_read(images, masks=any(one.region != "whole" for one in framings))
+    digests = first_read(images, masks=(masked := any(one.region != "whole" for one in framings)))
     ranges = shard_ranges(len(images))
     for job in jobs:
         job.digests = digests[ranges[job.shard].start : ranges[job.shard].stop]
+        job.masks = job.masks if masked else []
     return jobs

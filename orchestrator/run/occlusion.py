@@ -9,6 +9,7 @@ from orchestrator.run.ingest import first_read
 from orchestrator.run.opening import Images
 from orchestrator.run.workers import Workers
 from orchestrator.study.ledger import Ledger
+from orchestrator.study.status import axes, describe_row
 from orchestrator.sweep.parts import parts_in
 from orchestrator.work.occlusion import HIDDEN, OcclusionJob
 from orchestrator.work.outcomes import Done, Failed
@@ -63,13 +64,12 @@ def score_occluded(ledger: Ledger, images: Images, workers: Workers) -> None:
         for job in jobs:
             machines.engine.train(job, resources, 1)
     for name, job in zip(names, jobs, strict=True):
+        untested = f"{describe_row(ledger, name, axes(ledger))} was not scored without the chest."
         match machines.ending_of(job):
             case Done(np.ndarray() as scores):
                 about = {"config_id": name, "rows": rows.tolist(), "by_masks": by_masks}
                 ledger.record("occlusions", about | dict(zip(HIDDEN, scores.tolist(), strict=True)))
             case Done(problem) | Failed(problem):
-                workers.observer.notice(f"{name} was not scored without the chest. {problem}")
+                workers.observer.notice(f"{untested} {problem}")
             case _:
-                workers.observer.notice(
-                    f"{name} was not scored without the chest. Resume to try again."
-                )
+                workers.observer.notice(f"{untested} Resume to try again.")

@@ -21,10 +21,16 @@ def kind_of(configuration: Configuration) -> tuple[str, bool]:
     return configuration.last.backbone, configuration.last.trainable == "head"
 
 
+def best_of_each_kind(best_first: Sequence[Configuration]) -> dict[object, str]:
+    return {kind_of(one): one.id for one in reversed(best_first)}
+
+
 def needed_for_variety(best_first: Sequence[Configuration]) -> set[str]:
     """An ensemble gains most from models that differ in kind, even from weaker ones."""
-    best = {kind_of(one): one.id for one in reversed(best_first)}
-    return {*best.values(), *(one.id for one in best_first[:FEWEST_MEMBERS])}
+    return {
+        *best_of_each_kind(best_first).values(),
+        *(one.id for one in best_first[:FEWEST_MEMBERS]),
+    }
 
 
 def unopposed(alive: Sequence[Configuration], *, ensemble: bool) -> list[Configuration]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from orchestrator.search.ensembles import kind_of, needed_for_variety
+from orchestrator.search.ensembles import best_of_each_kind, kind_of, needed_for_variety
 from orchestrator.search.rungs import RUNGS, Rung, expected_shares, ladder, places
 from orchestrator.study.ledger import Ledger
 from orchestrator.study.results import Result
@@ -75,7 +75,7 @@ class Halving:
         """Fold by fold. Nothing, if it passed this point in a run without halving."""
         if stop := self.stop(one, rung):
             found = [self.ledger.after_epochs(stop.phase.id, 0, stop.epochs)]
-        elif one.is_fresh_fusion and rung.divisor > 1:
+        elif not rung.can_see(one):
             return []
         else:
             found = [self.ledger.result(one.id, fold) for fold in range(rung.folds)]
@@ -104,7 +104,7 @@ class Halving:
         ranking, quota = sorted(names, key=place.__getitem__), rung.quota(len(names))
         sound = [by_id[name] for name in ranking if ledger.state(name) != "diverged"]
         spared = needed_for_variety(sound) if self.ensemble else ()
-        best_of = {kind_of(one): one.id for one in reversed(sound) if self.ensemble}
+        best_of = best_of_each_kind(sound) if self.ensemble else {}
         common = {"rung": RUNGS.index(rung), "folds": rung.folds}
         evidence: dict[str, Any] = common | {"rivals": len(names), "quota": quota}
         for role, name in (("leader", ranking[0]), ("last", ranking[quota - 1])):

@@ -188,8 +188,7 @@ class Planner:
     def _short_of(self, halving: Halving, rung: Rung, one: Configuration) -> list[Fit]:
         """What it must train before the rung can judge it."""
         if not (stop := halving.stop(one, rung)):
-            has_no_pause = one.is_fresh_fusion and rung.divisor > 1
-            return [] if has_no_pause else self._unfinished([one], rung.folds)
+            return self._unfinished([one], rung.folds) if rung.can_see(one) else []
         if self._diverged(fit := Fit(stop.phase, 0)):
             return self._unfinished([one], 1)  # to share that fate
         return [fit] if halving.is_before(stop) and fit.key not in self.given_up else []

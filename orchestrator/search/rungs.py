@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.study.standings import merit
+from orchestrator.sweep.configuration import Configuration
 
 FEWEST_SURVIVORS = 2  # so that the winner has a complete rival
 
@@ -18,6 +19,10 @@ class Rung(NamedTuple):
 
     def epochs(self, length: int) -> int:
         return math.ceil(length / self.divisor)
+
+    def can_see(self, one: Configuration) -> bool:
+        """A fresh fusion trains nothing of its own, and so has no pause."""
+        return self.divisor == 1 or not one.is_fresh_fusion
 
     def quota(self, rivals: int) -> int:
         return min(rivals, max(FEWEST_SURVIVORS, math.ceil(rivals / self.one_in)))
