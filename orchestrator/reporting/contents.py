@@ -79,8 +79,8 @@ def contents(analysis: Analysis, sources: Sequence[Source]) -> list[Section]:
         "space",
         "The whole space",
         overview.space(analysis),
-        "Each cell has the best complete configuration with both values. The darkest hold one that "
-        "is tied with the leader, and the outlined ones hold the best recipe.",
+        "Each cell has the best complete configuration with both values, or else how far any "
+        "came. The darkest hold one that is tied with the leader, and the outlined the best one.",
         *wording.how_to_extend(analysis, sources),
     )
     entangled = listed(wording.entangled(analysis))

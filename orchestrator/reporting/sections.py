@@ -52,7 +52,7 @@ def backbones(analysis: Analysis) -> Iterator[Table]:
         )
     board, best = analysis.singles, best[best.index.isin(analysis.singles.index)]
     for axis in ("optimizer", "batch_size"):
-        if axis in analysis.axes and len(best):
+        if axis in analysis.axes and len(best) and board[axis].nunique() > 1:
             merits = analysis.sign * board[analysis.metric]
             grid = (
                 merits.groupby([board.backbone, levels(board[axis])], observed=True).max().unstack()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from orchestrator.reporting import board
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.charts.chart import Chart, Series, padded, with_interval
 from orchestrator.reporting.effects import levels
@@ -43,38 +44,38 @@ def leaders(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Chart]:
             )
 
 
-def _cell(rows: pd.DataFrame, metric: str) -> tuple[float, bool, str]:
-    """The best score among these rows, whether any is tied with the leader, and its text."""
-    if len(ranked := rows[rows.is_ranked]):
-        return ranked[metric].iloc[0], bool(ranked.tied.any()), number(ranked[metric].iloc[0])
-    return np.nan, False, next(iter(rows.status), "")
+def _cell(rows: pd.DataFrame, metric: str) -> tuple[float, str]:
+    """The shade and text for these rows: their best score, or else how far the furthest came."""
+    if rows.empty:
+        return np.nan, ""
+    if pd.isna((first := rows.iloc[0])["rank"]):
+        return first.shade, first.standing.replace(", ", "\n")
+    return 1 if rows.tied.any() else first.shade, number(first[metric])
 
 
 def space(analysis: Analysis) -> Iterator[Chart]:
     """Every setting's values against those of one, since most act together with the rate."""
-    board, metric = analysis.board, analysis.metric
-    if analysis.singles.empty or "optimizer" not in board:
+    rows, metric = board.rows(analysis), analysis.metric
+    if "optimizer" not in rows or (rows := rows.dropna(subset="optimizer"))["rank"].isna().all():
         return
-    board = board.assign(is_ranked=board.index.isin(analysis.ranked.index)).dropna(
-        subset="optimizer"
-    )
-    values = {axis: levels(board[axis]) for axis in analysis.naming_axes}
+    values = {axis: levels(rows[axis]) for axis in analysis.naming_axes}
     if not (values := {axis: one for axis, one in values.items() if one.nunique() > 1}):
         return
-    across = "lr" if "lr" in values else min(values, key=lambda axis: -values[axis].nunique())
-    columns, rows = values.pop(across), board[[metric, "tied", "status", "is_ranked"]]
+    across = "lr" if "lr" in values else max(values, key=lambda axis: values[axis].nunique())
+    merits, columns = analysis.sign * rows[metric][rows["rank"].notna()], values.pop(across)
+    shades = (rows.folds_done / rows.folds_done.max()).where(rows.folds_done > 0)
+    shades[merits.index] = (merits - merits.min()) / (np.ptp(merits) or 1)
+    rows = rows[[metric, "rank", "tied", "standing"]].assign(shade=DARKEST_UNTIED * shades)
     parts = {
         f"{axis} {level}": part
         for axis, own in values.items()
         for level, part in rows.groupby(own, observed=True)
-    } or {"all": rows}
-    merits, series = analysis.sign * rows[metric][rows.is_ranked], []
-    for name, part in parts.items():
-        cells = [own for _, own in part.groupby(columns, observed=False)]
-        scores, tied, texts = zip(*(_cell(own, metric) for own in cells), strict=True)
-        shades = (analysis.sign * np.array(scores) - merits.min()) / (np.ptp(merits) or 1)
-        shades = np.where(tied, 1, DARKEST_UNTIED * shades)
-        marked = [bool(own.index.isin(merits.index[:1]).any()) for own in cells]
-        series.append(Series(name, columns.cat.categories, shades, text=texts, marked=marked))
+    }
+    series, names = [], columns.cat.categories
+    for name, part in (parts or {"all": rows}).items():
+        cells = [part[columns[part.index] == level] for level in names]
+        darkness, texts = zip(*(_cell(own, metric) for own in cells), strict=True)
+        marked = [merits.index[0] in own.index for own in cells]
+        series.append(Series(name, names, darkness, text=texts, marked=marked))
     title = f"The best {METRICS[metric].title} at each {across}" + ", by setting" * bool(values)
     yield Chart("space", title, "grid", series, x=across)

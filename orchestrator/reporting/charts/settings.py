@@ -48,7 +48,8 @@ def loss_against_rate(analysis: Analysis) -> Iterator[Chart]:
         else None
     )
     for backbone, part in losses.reset_index().groupby("backbone", sort=False):
-        lowest = part.head(MOST_POINTS).sort_values("lr")
+        if (lowest := part.head(MOST_POINTS).sort_values("lr")).lr.nunique() < 2:
+            continue
         series = [
             Series(
                 name,

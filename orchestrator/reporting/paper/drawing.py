@@ -180,7 +180,7 @@ def _grid(axes: Axes, chart: Chart, width: float) -> float:
     )
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    lines = max(_lines([*names, *chart.series[0].text]))
+    lines = max(_lines([*names, *(text for one in chart.series for text in one.text)]))
     return 0.55 + 0.5 * is_crowded + len(names) * (0.1 + LINE * lines)
 
 

@@ -56,7 +56,7 @@ function line(row) {
   const cells = [
     element("td", { className: "words" }, element("button", { type: "button", title: "Compare" }, numbered(row))),
     ...SCORES.map(({ key, values }) => cell(values[row], key === "difference")),
-    element("td", { className: "status" }, BOARD.standings[row], ...id),
+    element("td", { className: "status" }, BOARD.standings[row].split(",")[0], ...id),
   ];
   // A drag that selects text is not a click.
   const onclick = () => getSelection().isCollapsed && compareWith(row);
