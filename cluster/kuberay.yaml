@@ -25,7 +25,7 @@ spec:
       spec:
         containers:
           - name: head
-            image: &image registry.example.org/cxr-orchestrator:0.1.0
+            image: &image registry.example.org/cxr-orchestrator:TAG
             env: *token
             envFrom: &storage
               - secretRef: {name: cxr-storage, optional: true}

@@ -16,7 +16,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: registry.example.org/cxr-orchestrator:0.1.0
+  image: registry.example.org/cxr-orchestrator:TAG
   container_name: cxr
   run_options: [--env RAY_AUTH_MODE=token, --ulimit nofile=65536:65536]
   # Ray picks NVIDIA's runtime but names no device. On the head, which has none, this would fail.

@@ -1,4 +1,4 @@
-# Recipes of different kinds. Weak ones are stopped early, and the rest are averaged.
+# Recipes of different kinds. Weak ones are stopped early, and a few of the rest are averaged.
 validation:
   folds: 5
 training:
