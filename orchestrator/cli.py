@@ -164,6 +164,11 @@ def job() -> None:
     terminal.show_report(api.run_submitted(Display()))
 
 
+@app.command(hidden=True)
+def refresh(study: Study) -> None:
+    api.open_study(study)
+
+
 @app.command()
 def logs(
     study: Study, ray: Annotated[bool, Option("--ray", help="Show Ray's own log instead.")] = False

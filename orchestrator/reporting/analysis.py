@@ -19,7 +19,7 @@ from orchestrator.reporting.frames import ENDS, stacked
 from orchestrator.reporting.model import Block, Options, Source
 from orchestrator.reporting.ranking import Ranking
 from orchestrator.shelf import Shelved
-from orchestrator.stats.intervals import interval
+from orchestrator.stats.intervals import ROUNDING, interval
 from orchestrator.stats.metrics import FEWEST_PATIENTS, mean_defined
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import selection_corrected
@@ -76,6 +76,13 @@ class Analysis(Ranking):
         return set(
             rows.config_id[rows.paired & np.array([one is not cohorts[0] for one in cohorts])]
         )
+
+    @property
+    def ahead(self) -> list[str]:
+        """Those that beat the leader on the images that they share with it."""
+        rows = self.tables["comparisons"]
+        ends = self.sign * rows.reindex(columns=["difference_low", "difference_high"])
+        return rows.config_id[ends.min(axis=1) > ROUNDING].tolist()
 
     def _measure_part(self, part: Block, detailed: bool) -> list[tuple[str, pd.DataFrame]]:
         found = part.estimates(self.options.specificity)

@@ -45,6 +45,7 @@ def rows(analysis: Analysis) -> pd.DataFrame:
     board = board.join(gaps.astype(float), on="config_id")
     board["rank"] = pd.Series(range(1, len(ranked) + 1), ranked, "Int64")
     board["standing"] = [_standing(row) for row in board.itertuples()]
+    board.loc[board.config_id.isin(analysis.ahead), "standing"] = "ahead where paired"
     first = ["configuration", "config_id", "rank", "standing"]
     return board[[*first, *board.columns.drop(first)]]
 

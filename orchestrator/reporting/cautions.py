@@ -79,13 +79,21 @@ def _study_cautions(analysis: Analysis, study: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _comparison_cautions(analysis: Analysis) -> Iterator[str]:
+def _reader_cautions(analysis: Analysis) -> Iterator[str]:
     title, films = METRICS[analysis.metric].title, analysis.tables["reader_films"]
     if hard := sorted(analysis.hard - set(analysis.ranked.config_id)):
-        yield f"Compared as readers, since hard labels have no {title} to rank by: {listed(hard)}."
+        yield f"Not ranked, since hard labels have no {title}: {listed(hard)}."
     for row in films.drop_duplicates("reader").itertuples() if len(films) else ():
-        if row.unscored:
+        if not row.shared:
+            yield f"{row.reader} shares no image with the model, so is not compared as a reader."
+        elif row.unscored:
             yield f"Left out, as not scored: {count(row.unscored, 'film')} that {row.reader} read."
+    for reader, rows in analysis.tables["readers"].groupby("reader"):
+        if (rows.score == 1).all():
+            yield f"{reader} agrees with every label. If it is the truth itself, leave it out."
+
+
+def _comparison_cautions(analysis: Analysis) -> Iterator[str]:
     if (rows := analysis.tables["comparisons"]).empty:
         return
     if unpaired := int((~rows.paired).sum()):
@@ -100,8 +108,7 @@ def _comparison_cautions(analysis: Analysis) -> Iterator[str]:
             f"images that they share with it: {count(len(partly), 'configuration')}. The ranking "
             "takes each on all its own images."
         )
-        ends = analysis.sign * partly[["difference_low", "difference_high"]]
-        if ahead := partly.config_id[ends.min(axis=1) > 0].map(analysis.name).tolist():
+        if ahead := list(map(analysis.name, analysis.ahead)):
             yield f"On the shared images, the leader is measurably behind {ahead[0]}" + (
                 f" and {len(ahead) - 1:,} more." if ahead[1:] else "."
             )
@@ -112,7 +119,7 @@ def cautions(analysis: Analysis, sources: Sequence[Source]) -> list[str]:
     states = analysis.summary["configurations"]
     if others := [f"{n:,} {state}" for state, n in states.items() if state != "complete"]:
         sentences.append(f"Not complete, and so not ranked: {listed(others)}.")
-    sentences += _comparison_cautions(analysis)
+    sentences += [*_reader_cautions(analysis), *_comparison_cautions(analysis)]
     for source in sources:
         if source.study:
             sentences += _study_cautions(analysis, source.study)

@@ -13,8 +13,8 @@ from orchestrator.stats.metrics import FEWEST_PATIENTS
 from orchestrator.stats.names import METRICS
 from orchestrator.stats.resampling import win_share
 
-# Unrelated sets can both name their images 1, 2, 3, and then share some labels by chance.
 FEWEST_AGREEING = 0.9
+SMALLEST_OVERLAP = 0.1  # of the smaller source. Less would throw nearly all the evidence away
 
 
 class _Shared(NamedTuple):
@@ -24,6 +24,12 @@ class _Shared(NamedTuple):
     samples: np.ndarray
     patients: float
     images: int
+
+
+def truly_shared(named_alike: np.ndarray, agree: np.ndarray) -> np.ndarray:
+    """Unrelated sets can both name their images 1, 2, 3, and then share some labels by chance."""
+    same = named_alike & agree
+    return same & (same.sum() >= FEWEST_AGREEING * named_alike.sum())
 
 
 def places_in(cohort: Cohort, other: Cohort) -> np.ndarray:
@@ -36,16 +42,15 @@ def places_in(cohort: Cohort, other: Cohort) -> np.ndarray:
         return np.full(len(theirs), -1)
     rows = pd.Index(own.image).get_indexer(theirs.image)
     keys = [key for key in ("label", "digest") if key in own and key in theirs]
-    named = rows >= 0
-    same = named & (own[keys].to_numpy()[rows] == theirs[keys].to_numpy()).all(1)
-    return np.where(same & (same.sum() >= FEWEST_AGREEING * named.sum()), rows, -1)
+    agree = (own[keys].to_numpy()[rows] == theirs[keys].to_numpy()).all(1)
+    return np.where(truly_shared(rows >= 0, agree), rows, -1)
 
 
 def _on_shared(leader: Block, rivals: Block, metric: str) -> Iterator[tuple[str, _Shared]]:
     places = places_in(leader.cohort, rivals.cohort)[rivals.rows]
-    if not (shared := np.isin(places, leader.rows)).any():
+    images = leader.cohort.images.iloc[np.unique(places[shared := np.isin(places, leader.rows)])]
+    if len(images) < SMALLEST_OVERLAP * min(len(np.unique(one.rows)) for one in (leader, rivals)):
         return
-    images = leader.cohort.images.iloc[np.unique(places[shared])]
     their_rows = rivals.rows[shared][np.unique(places[shared], return_index=True)[1]]
     theirs = rivals.cohort.images.iloc[their_rows]
     # The one with the fewer groups knows more about the patients.

@@ -73,7 +73,7 @@ def _recipes(source: Source, study: dict[str, Any], best: str | None) -> Iterato
     if searches := [SEARCHES[method] for method in study["methods"] if method != "grid"]:
         by_hand = ["a list of recipes"] * ("grid" in study["methods"])
         how = f"{listed([*by_hand, *searches])} (seed {study['sweep'].search.seed}) over"
-    elif combinations == math.prod(len(set(texts[key])) for key in varied):
+    elif len(settings) == combinations == math.prod(len(set(texts[key])) for key in varied):
         how = "a grid over"
     complete = sum(row["status"] == "complete" for row in source.configurations) - len(
         source.ensembles
@@ -95,7 +95,7 @@ def _recipes(source: Source, study: dict[str, Any], best: str | None) -> Iterato
     if best and varied:
         yield f"The best of them had {_series(described(study['recipes'][best], varied))}."
     if any(phase.get("c", 1) != 1 for one in settings for phase in (one, *one["then"])):
-        yield f"The weight c multiplied the loss on images with {study['focus']}."
+        yield f"The weight c multiplied the loss's term for {study['focus']}, where present."
 
 
 def _series(phrases: list[str]) -> str:
@@ -159,7 +159,8 @@ def _further_tests(source: Source, study: dict[str, Any]) -> Iterator[str]:
             else "their models"
         )
         yield f"The finalists were then scored on {listed(sets)}, by {models}."
-        yield "Those images had no part in training or ranking."
+        if not any(facts["picture_in_study"] for facts in study["external"].values()):
+            yield "Those images had no part in training or ranking."
     for row in source.tables["occlusion"].head(1).itertuples():
         yield (
             f"To look for shortcuts, {row.images:,} held-out images were scored again with the "

@@ -147,6 +147,7 @@ class Reading(NamedTuple):
     images: list[str]
     splits: list[str]  # '' where the name alone must tell
     marks: np.ndarray  # [images, classes]: 1, 0, or IGNORED where not judged
+    labels: Sequence[str] = ()  # the truth, where the readings came with their own
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.sweep.catalog import OPTIMIZERS
-from orchestrator.sweep.configuration import later_defaults
+from orchestrator.sweep.configuration import has_effect, later_defaults
 from orchestrator.sweep.labels import file_name, show, shown
 from orchestrator.sweep.parts import part_of
 from orchestrator.text import count, listed
@@ -29,6 +29,8 @@ SETTINGS = {
         "patience",
         "early stopping on 15% of the training patients with a patience of {}",
     ),
+    "hold_out": ("patients trained on", "{}"),
+    "precision": ("precision", "{}"),
     "loss": ("loss", "{}"),
     "c": ("weight c", "a weight c of {}"),
     "label_smoothing": ("label smoothing", "label smoothing of {}"),
@@ -66,6 +68,8 @@ _VALUES: dict[str, dict[Any, str]] = {
         "cross_entropy": "cross-entropy",
         "focal": "focal loss",
     },
+    "hold_out": {True: "85% of the training patients", False: "all the training patients"},
+    "precision": {"auto": "mixed precision where available", "fp32": "32-bit arithmetic"},
     "resize": {"stretch": "stretching", "pad": "padding to a square", "crop": "a central crop"},
     "equalize": {
         "none": "no equalization",
@@ -152,7 +156,7 @@ def value(key: str, settings: Mapping[str, Any]) -> str | None:
             return f"the head and the backbone's last {count(layers, 'layer')}"
         case "optimizer", name if name in OPTIMIZERS and OPTIMIZERS[name].takes_momentum:
             return f"{_VALUES[key].get(name, name)} with momentum {show(settings['momentum'])}"
-        case "epochs", _ if settings["schedule"] == "bit_steps":
+        case _ if not has_effect(key, settings):
             return None
         case _, str(name) if part_of(name):
             return f"the {key} {shown(name)}"
@@ -169,4 +173,8 @@ def phrase(key: str, text: str) -> str:
 
 def goes_unsaid(key: str, setting: Any) -> bool:
     """What is turned off."""
-    return key != "pretrained" and setting in (0, [], (later_defaults("") | {"c": 1}).get(key))
+    return key != "pretrained" and setting in (
+        0,
+        [],
+        (later_defaults("") | {"c": 1, "precision": "auto"}).get(key),
+    )

@@ -1,5 +1,6 @@
 """Results by the values of a manifest's column."""
 
+import math
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -9,7 +10,6 @@ import pandas as pd
 
 from orchestrator.data.listing import COLUMN, find_column
 from orchestrator.data.manifest import usual_columns
-from orchestrator.data.tables import plain
 from orchestrator.errors import InputError, suggest
 from orchestrator.reporting.effects import MOST_LEVELS
 from orchestrator.reporting.measures import overall_table
@@ -17,17 +17,28 @@ from orchestrator.reporting.model import Block
 
 MOST_SUBGROUPS = 50
 NOT_GIVEN = "not given"
-NAMES_OF_CODES = re.compile(r".*(id|code|fold|site|source|hospital|cent(er|re)|scanner)")
+WORDS_FOR_CODES = {"id", "code", "number", "fold", "site", "source", "hospital", "centre", "center"}
+SMALLEST_LONG_CODE = 100_000
+
+
+def _are_codes(name: str, numbers: pd.Series) -> bool:
+    """Ids and dates, which are not measured, and whose bands would identify someone."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    is_long = numbers.median() >= SMALLEST_LONG_CODE and (numbers % 1 == 0).all()
+    return is_long or words[-1].lower() in WORDS_FOR_CODES
 
 
 def _groups(column: pd.Series) -> pd.Series:
-    """As ordered categories. Many numbers are cut into quarters, whose names give no extreme."""
+    """As ordered categories. Many numbers are cut into quarters, at round values."""
     texts = column.fillna(NOT_GIVEN).astype(object)
-    # DICOM writes an age as 058Y.
-    numbers = pd.to_numeric(texts.str.replace(",", ".").str.removesuffix("Y"), errors="coerce")
+    # A comma parts thousands or decimals, and DICOM writes an age as 058Y.
+    digits = texts.str.replace(r"(?<!^0),(?=\d{3}\b)|Y$", "", regex=True).str.replace(",", ".")
+    numbers = pd.to_numeric(digits, errors="coerce")
     numbers, bands = numbers[np.isfinite(numbers)], list[str]()
-    if numbers.nunique() > MOST_LEVELS and not NAMES_OF_CODES.fullmatch(plain(column.name)):
-        cuts = numbers.quantile([0.25, 0.5, 0.75], interpolation="higher").unique()
+    if numbers.nunique() > MOST_LEVELS and not _are_codes(column.name, numbers):
+        quarters = numbers.quantile([0.25, 0.5, 0.75], interpolation="higher").to_numpy(float)
+        places = 1 - math.floor(math.log10(np.ptp(quarters) or numbers.std()))
+        cuts = np.unique(quarters.round(places))
         ends = [np.format_float_positional(cut, trim="-") for cut in cuts]
         between = (f"{low} to under {high}" for low, high in pairwise(ends))
         bands = [f"under {ends[0]}", *between, f"{ends[-1]} and over"]

@@ -34,7 +34,10 @@ def suspect_table(judges: Block) -> pd.DataFrame:
         np.add.at(sums[1], image, one.calls)
     scores, votes = sums / (len(judges.ids) * np.bincount(image)[:, None])
     positive, _ = sides = task.sides(judges.cohort.labels[rows])
-    against = expit(np.where(positive, -1, 1) * _evidence(scores, sides))
+    evidence, away = _evidence(scores, sides), np.where(positive, -1, 1)
+    prior = logit((positive.sum(0) + 1) / (sides.sum((0, 1)) + 2))
+    # Either would flag many by itself: the common side's tail, or all of a rare class.
+    against = expit(np.minimum(away * evidence, away * (evidence + prior)))
     outvoted = np.where(positive, votes < 0.5, votes > 0.5)
     disputed = (
         sides.any(0) & outvoted & (against >= CONFIDENT) & np.isin(task.classes, task.covered)

@@ -38,7 +38,7 @@ def _against_the_rest(analysis: Analysis) -> Iterator[str]:
     comparisons = analysis.tables["comparisons"]
     second, rivals = comparisons.iloc[1], comparisons.iloc[1:]
     unknown = int(rivals.difference_low.isna().sum())
-    others = summary["tied"] - 1 - unknown
+    others = summary["tied"] - 1 - unknown - len(analysis.ahead)
     sign = -analysis.sign  # so that a lead is positive
     low, high = sorted(sign * second[f"difference_{end}"] for end in ("low", "high"))
     verb, lead = "trails", sign * second.difference
@@ -53,7 +53,7 @@ def _against_the_rest(analysis: Analysis) -> Iterator[str]:
         )
     if unknown:
         said.append(f"Not compared, for want of patients: {count(unknown, 'configuration')}.")
-    yield " ".join(said if said[1:] else [*said, ALONE])
+    yield " ".join(said if said[1:] or analysis.ahead else [*said, ALONE])
     if len(analysis.axes) > 1 and summary["tied"] < len(analysis.ranked):
         yield from _what_mattered(analysis)
 

@@ -1,7 +1,7 @@
 """One value for every training setting, and what it builds on."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -160,6 +160,17 @@ class Phase(Section, place="training"):
         if isinstance(self.pretrained, str) and part_of(self.backbone):
             raise ValueError("a backbone of your own loads its own weights. Leave pretrained out.")
         return self
+
+
+def has_effect(key: str, phase: Mapping[str, Any]) -> bool:
+    """Whether a setting does anything, given the phase's others."""
+    optimizer = OPTIMIZERS.get(phase["optimizer"])
+    return {
+        "momentum": bool(optimizer and optimizer.takes_momentum),
+        "epochs": phase["schedule"] != "bit_steps",
+        "layer_decay": phase["trainable"] != "head",
+        "hold_out": not phase["early_stopping"],
+    }.get(key, True)
 
 
 class _Scale(Section):

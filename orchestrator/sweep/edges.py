@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from orchestrator.errors import InputError
-from orchestrator.sweep.configuration import Configuration
+from orchestrator.sweep.configuration import Configuration, has_effect
 from orchestrator.sweep.overrides import apply_overrides
 from orchestrator.sweep.schema import Sweep
 from orchestrator.sweep.space import Axis, Product, Range, Space, value_at
@@ -63,6 +63,10 @@ def edges(sweep: Sweep, settings: dict[str, Any], tried: Iterable[dict[str, Any]
     for axis in Product(blocks[index]).axes if index is not None else ():
         value = value_at(settings, axis.path)
         if axis.path[-1] in NOT_TUNED or not _is_number(value):
+            continue
+        # A setting carries on into the later phases.
+        phases = own.phases[int(axis.path[1]) + 1 :] if axis.path[0] == "then" else own.phases
+        if not any(has_effect(str(axis.path[-1]), vars(phase)) for phase in phases):
             continue
         key = f"training.{axis.name}" if blocks is not training else f"training.{index}.{axis.name}"
         for is_highest, values in _wider(axis, value):

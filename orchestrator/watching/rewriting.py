@@ -31,7 +31,7 @@ class Rewriter(threading.Thread):
         """Returns the seconds that it took."""
         start, allowed = time.monotonic(), self._allowance()
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "orchestrator", "report", self.store.root.uri],
+            [sys.executable, "-P", "-m", "orchestrator", "refresh", self.store.root.uri],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

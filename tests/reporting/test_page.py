@@ -105,6 +105,7 @@ def test_search_reads_settings(visit, report):
         "lr 0.001": "lr == 0.001",
         "1e-2": "lr == 0.01",
         "0.001": "lr == 0.001",
+        "learning rate: 0.01": "lr == 0.01",
         "c 4": "c == 4",
         "c 2": "c == 2",
         "ADAM, c=1 resnet": "optimizer == 'adam' and c == 1 and backbone == 'test_resnet'",
@@ -276,5 +277,7 @@ def test_users_text_stays_text(visit, tmp_path):
     expect(tab.locator(".legendtext").first).to_be_visible()
     assert set(tab.locator(".legendtext").all_text_contents()) == set(names)
     assert tab.locator("img").count() == 0
+    tab.set_viewport_size(PHONE)
+    assert tab.locator("#board td").first.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
     for control in (tab.locator("#save-board"), tab.locator("#data .save")):
         assert sorted(read_csv(saved(tab, control)).iloc[:2, 0]) == ["'" + names[1], names[0]]

@@ -1,5 +1,6 @@
 """People against a model, sources that overlap in part, and labels in doubt."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -153,6 +154,10 @@ def test_hard_labels_are_not_ranked_by_auc(report, calls):
     assert "worse" not in answer and "other0 has an accuracy of 0.860" in answer
     assert np.isnan(row.auc) and row.accuracy == 0.86 and len(made.comparisons) == 1
     assert report(table, metric="accuracy").summary["leader"] == "other0"
+    tests = made.table("readers")
+    assert tests.p_adjusted.min() == pytest.approx(3 * tests.p.min())
+    strangers = report(table.assign(image=np.random.default_rng(0).permutation(table.image)))
+    assert strangers.table("readers").empty and "no image" in str(strangers.summary["cautions"])
 
 
 def test_patients_with_several_films_count_once():
@@ -201,7 +206,11 @@ def test_sources_are_paired_on_what_they_share(report, monkeypatch):
     assert row.difference == pytest.approx(aucs[1] - aucs[0])
     assert row.difference_high - row.difference_low < 0.03
     strangers = weaker.assign(image=np.random.default_rng(0).permutation(weaker.image))
-    assert not report(strangers).comparisons.paired.all()
+    for other in (
+        strangers,
+        weaker.assign(image=weaker.image.where(np.arange(280) < 20, "x" + weaker.image)),
+    ):
+        assert not report(other).comparisons.paired.all()
 
 
 def test_a_leader_that_only_had_easier_images_is_not_called_better(report):
@@ -210,7 +219,7 @@ def test_a_leader_that_only_had_easier_images_is_not_called_better(report):
     made = report(table.loc[easy], model=predictions())
     answer = " ".join(made.summary["answer"])
     assert made.summary["leader"] == "other0" and made.comparisons.tied.all()
-    assert "runner-up leads" in answer and "worse" not in answer
+    assert "runner-up leads" in answer and not re.search("worse|cannot tell", answer)
     assert any("measurably behind model" in text for text in made.summary["cautions"])
 
 
@@ -234,6 +243,13 @@ def test_a_rare_finding_is_not_suspect_for_being_rare(report):
     assert set(report(model=table).table("suspects").image) == set(table.image[:2])
 
 
+def test_right_labels_of_a_rare_finding_are_seldom_suspect(report):
+    random = np.random.default_rng(0)
+    p = 1 / (1 + np.exp(-random.normal(-5, 1.6, 5000)))
+    table = pd.DataFrame({"y_mass": (random.random(5000) < p) * 1, "p_mass": p})
+    assert len(report(model=table).table("suspects")) < 5
+
+
 def test_many_numbers_are_binned(report):
     ages = np.arange(FILMS) % 80 + 10
     table = predictions().assign(Age=["", *(f"{age:03}Y" for age in ages[1:])], site_id=ages // 4)
@@ -249,3 +265,10 @@ def test_many_numbers_are_binned(report):
     old = table[ages >= 70]
     assert bands.accuracy["70 and over"] == ((old.p_sick > 0.5) == (old.label == "sick")).mean()
     assert (rows.column == "site id").sum() == table.site_id.nunique()
+    table = table.assign(
+        lactic_acid=[f"{1234 + 7 * n:,}" for n in range(FILMS)], born=19500101 + ages
+    )
+    rows = report(model=table, subgroups=["lactic_acid"]).table("subgroups")
+    assert rows.value.tolist()[::3] == ["under 1900", "3300 and over"]
+    with pytest.raises(InputError, match="over 50 values"):
+        report(model=table, subgroups=["born"])

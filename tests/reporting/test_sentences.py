@@ -43,7 +43,7 @@ def test_listed_recipes_are_no_grid_and_no_yaml(phantoms, tmp_path, here):
 
 
 def test_every_setting_has_words():
-    assert set(Phase.model_fields) - set(recipes.SETTINGS) == {"momentum", "precision", "hold_out"}
+    assert set(Phase.model_fields) - set(recipes.SETTINGS) == {"momentum"}
     bounds = dict.fromkeys(set(Augmentation.model_fields) - {"part", "flip_x", "flip_y"}, 0.5)
     settings = Configuration({"augmentation": bounds | {"flip_x": True, "flip_y": True}}).settings
     assert recipes.value("augmentation", settings).count(",") == len(bounds)
@@ -63,6 +63,14 @@ def test_an_external_set_reaches_the_first_screen_and_keeps_the_gallery(study, t
     assert "external set north (" in text and "a grid over" in text
     assert "(SGD with momentum 0.9; Adam)" in text and text.count("momentum") <= 2
     assert '<img src="data:image/jpeg' in (study / "report/index.html").read_text()
+
+
+def test_opening_a_study_keeps_its_readers(study, tmp_path):
+    films = orchestrator.open_study(study).predictions.drop_duplicates("image")
+    films[["image", "label"]].to_csv(tmp_path / "ann.csv", index=False)
+    made = orchestrator.report(study, readers=tmp_path / "ann.csv")
+    assert "ann agrees with every label" in " ".join(made.summary["cautions"])
+    assert len(orchestrator.open_study(study).table("readers")) == len(made.table("readers")) > 0
 
 
 def test_a_score_that_is_corrected_upward_is_not_called_optimistic(finished_study):
@@ -86,7 +94,12 @@ def test_the_suggested_setting_extends_the_sweep(study, here):
         ({"lr": [1e-2, 1e-3]}, {"lr": 1e-2}, ["training.lr=[0.01, 0.001, 0.1]"]),
         ({"lr": [1e-2, 1e-3]}, {"lr": 0.5}, []),
         ({"weight_decay": [0, 0.1], "batch_size": [1, 2]}, {"batch_size": 1}, []),
-        ({"momentum": [0.5, 0.9]}, {}, ["training.momentum=[0.5, 0.9, 0.95]"]),
+        ({"momentum": [0.5, 0.9]}, {}, []),
+        (
+            {"momentum": [0.5, 0.9], "optimizer": "sgd"},
+            {"optimizer": "sgd"},
+            ["training.momentum=[0.5, 0.9, 0.95]"],
+        ),
         ({"image_size": [224, 336]}, {"image_size": 336}, ["training.image_size=[224, 336, 448]"]),
         (
             [{"lr": [1, 2], "optimizer": "sgd"}, {"lr": [1e-3, 1e-4]}],

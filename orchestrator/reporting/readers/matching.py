@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from orchestrator.errors import InputError
+from orchestrator.reporting.comparisons import truly_shared
 from orchestrator.reporting.model import Block, Reading
 from orchestrator.stats.findings import IGNORED
 
@@ -44,15 +45,25 @@ class Films:
             )
         return found[0][1:] if found else None
 
+    def _places(self, reading: Reading) -> list[tuple[int, int] | None]:
+        places = list(map(self._find, reading.images, reading.splits))
+        if not reading.labels:
+            return places
+        labels = [block.cohort.images.label.to_numpy()[block.rows] for block in self.blocks]
+        pairs = zip(places, reading.labels, strict=True)
+        agree = np.array([at is not None and labels[at[0]][at[1]] == label for at, label in pairs])
+        same = truly_shared(np.array([at is not None for at in places]), agree)
+        return [at if is_same else None for at, is_same in zip(places, same, strict=True)]
+
     def marks(self, readings: Sequence[Reading]) -> tuple[list[np.ndarray], int]:
         """One reader's [films, classes] for each block, and how many films are in none."""
         marks = [np.full(b.probabilities.shape[1:], IGNORED, np.int8) for b in self.blocks]
         unknown = 0
         for reading in readings:
-            for image, split, said in zip(
-                reading.images, reading.splits, reading.marks, strict=True
+            for image, place, said in zip(
+                reading.images, self._places(reading), reading.marks, strict=True
             ):
-                if (place := self._find(image, split)) is None:
+                if place is None:
                     unknown += 1
                     continue
                 known = marks[place[0]][place[1]]

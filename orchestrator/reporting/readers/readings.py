@@ -1,7 +1,7 @@
 """What each reader called each film: from a file, or from predictions that are all 0 and 1."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,10 @@ from orchestrator.storage import Location
 
 READERS = ("reader", "readerid", "radiologist", "radid", "rater", "annotator")
 CALLS = ("call", "reading", "answer", "predicted", "prediction", "readerlabel")
-TRUTHS = ("truth", "groundtruth", "truelabel", "reference", "referencestandard")
+TRUTHS = (
+    *("truth", "groundtruth", "gt", "truelabel", "actual"),
+    *("gold", "goldstandard", "reference", "referencestandard"),
+)
 
 
 class _Labels(NamedTuple):
@@ -77,7 +80,7 @@ def _by_reader(labels: _Labels, table: pd.DataFrame) -> Iterator[tuple[str, np.n
     """Each reader's marks for every row."""
     header, stem = list(table), labels.file.name.partition(".")[0]
 
-    def called(names: tuple[str, ...]) -> list[str]:
+    def called(names: Sequence[str]) -> list[str]:
         return [column for column in header if plain(column) in names]
 
     stated = [header[index] for index in usual_columns(header, "label")]
@@ -130,6 +133,6 @@ def read_readings(file: Location, task: Task, aliases: Mapping[str, str]) -> lis
 def reading_of(block: Block) -> Reading:
     """Of one configuration whose probabilities are hard labels."""
     first = block.repeats == block.repeats.min()
-    images = block.cohort.images.image.iloc[block.rows[first]].fillna("").tolist()
-    marks = block.probabilities[0, first].astype(np.int8)
-    return Reading(block.ids[0], images, [block.split] * len(images), marks)
+    films, marks = block.cohort.images.iloc[block.rows[first]], block.probabilities[0, first]
+    images, splits = films.image.fillna("").tolist(), [block.split] * len(films)
+    return Reading(block.ids[0], images, splits, marks.astype(np.int8), films.label.tolist())

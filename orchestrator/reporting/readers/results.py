@@ -43,9 +43,12 @@ def _verdict(rows: pd.DataFrame) -> str:
 
 
 def verdicts(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str]:
-    groups = _of_the_best(analysis, "readers").groupby(["reader", "split"], sort=False)
+    table = _of_the_best(analysis, "readers")
+    # The ranking has its own verdict on hard labels that it takes in.
+    table = table[~table.reader.isin(analysis.hard & set(analysis.ranked.config_id))]
+    groups = table.groupby(["reader", "split"], sort=False)
     if len(groups) > MOST_VERDICTS:
-        yield f"The page compares {count(groups.obj.reader.nunique(), 'reader')} with the model."
+        yield f"The page compares {count(table.reader.nunique(), 'reader')} with the model."
         return
     for (reader, split), rows in groups:
         opening = f"{reader} read films of the {split_name(split, sources)}."

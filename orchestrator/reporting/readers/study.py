@@ -25,6 +25,7 @@ def _measure(block: Block, films: np.ndarray, right: np.ndarray) -> dict[str, An
     ends = interval(shares, ratio(right @ weights, weights.sum(0)), patients)
     own, model = np.vstack([shares, ends]).T
     return {
+        "test": rows.tobytes() + right.tobytes(),
         "images": len(rows),
         "patients": len(np.unique(groups)),
         **estimate("score", own),
@@ -69,6 +70,9 @@ def reader_tables(blocks: Sequence[Block], readings: Sequence[Reading]) -> Table
             anyone |= own != IGNORED
             if rows := [about | {"split": block.split} | row for row in _rows(block, own)]:
                 table = pd.DataFrame(rows)
-                yield "readers", table.assign(p_adjusted=paired.holm(table.p.to_numpy()))
+                # Of two classes, one's sensitivity is the other's specificity, and so one test.
+                tests, _ = pd.factorize(table.pop("test"))
+                distinct = table.p.groupby(tests).first().to_numpy()
+                yield "readers", table.assign(p_adjusted=paired.holm(distinct)[tests])
     for block, anyone in zip(films.blocks, read, strict=True):
         yield from (("reader_roc", table) for table in _curves(block, anyone))

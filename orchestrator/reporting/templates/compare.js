@@ -11,7 +11,7 @@ function flags(row) {
   const said = [];
   if (!detail) said.push(`The page had no room for its curves. Add them with: orchestrator report --config ${BOARD.ids[row]}`);
   if (BOARD.states[row] !== "complete") {
-    const scope = detail?.folds ? "Its scores cover only the folds that it has, so compare it fold by fold." : "It has no scores.";
+    const scope = detail?.folds ? "Its scores cover only the folds that it has, so compare it fold by fold." : "It has no finished fold to score.";
     said.push(`Not complete (${BOARD.standings[row]}).`, detail?.reason ?? "", scope);
   }
   if (detail && HAS_EPOCHS && !detail.curves.at(-1).length) said.push("It has no learning curves of its own.");

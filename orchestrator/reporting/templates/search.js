@@ -1,7 +1,7 @@
 "use strict";
 const SHORTEST_ID = 6;
 
-const tidy = (text) => text.toLowerCase().replace(/[\s,=]+/g, " ").trim().replace(/\.$/, "");
+const tidy = (text) => text.toLowerCase().replace(/:?[\s,=]+/g, " ").trim().replace(/\.$/, "");
 const NAMES = BOARD.names.map(tidy);
 const SETTINGS = new Map(Object.entries(BOARD.axes));
 
@@ -19,7 +19,7 @@ function wordTest(word, columns, otherwise) {
 
 /** Whether a row answers a search: a whole name, or words and pairs such as "lr 1e-3". */
 function searchFor(text) {
-  let query = tidy(text);
+  let query = tidy(text).replace("learning rate", "lr");
   if (NAMES.includes(query)) return (row) => NAMES[row] === query;
   for (const axis of SETTINGS.keys()) query = query.replaceAll(axis.replaceAll("_", " "), axis);
   const words = query.split(" ").filter(Boolean);
