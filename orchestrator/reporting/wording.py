@@ -109,10 +109,12 @@ def _what_it_spans(analysis: Analysis) -> Iterator[str]:
 
 def correction(analysis: Analysis, sources: Sequence[Source], subject: str) -> str:
     summary, how = analysis.summary, "Partly corrected" if is_adaptive(sources) else "Corrected"
-    corrected = f"{subject} is {estimated(summary, 'corrected')}"
+    value = estimated(summary, "corrected")
     if analysis.sign * (round(summary["corrected"], 3) - round(summary["score"], 3)) < 0:
-        return f"The best of many scores is optimistic. {how} for that choice, {corrected}."
-    return f"{how} for being the best of many, {corrected}, so that choice shows no gain by luck."
+        return (
+            f"The best of many scores is optimistic. {how} for that choice, {subject} is {value}."
+        )
+    return f"{how} for being the best of many, {subject} is no worse: {value}."
 
 
 def _recalls(classes: pd.DataFrame, split: str, focus: str) -> Iterator[str]:
@@ -156,8 +158,10 @@ def how_to_extend(analysis: Analysis, sources: Sequence[Source]) -> Iterator[str
                 f"{e.axis} {show(e.value)} ({'high' if e.is_highest else 'low'})" for e in found
             ]
             settings = [*(edge.override for edge in found), *larger_budget(study["sweep"])]
+            has_blocks = isinstance(study["sweep"].written.get("training"), list)
+            whole = "its block" if has_blocks else "the sweep"
             yield (
-                f"The best recipe lies at the edge of the sweep in {listed(ends)}. To look beyond, "
+                f"The best recipe lies at the edge of {whole} in {listed(ends)}. To look beyond, "
                 f"resume with {shlex.join(word for one in settings for word in ('--set', one))}"
             )
 

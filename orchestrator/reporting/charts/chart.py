@@ -73,5 +73,5 @@ class Chart:
 def padded(values: Any) -> list[float]:
     """A range that holds them all."""
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    margin = max(0.01, (high - low) / 12)
+    margin = max(0.001, (high - low) / 12)
     return [low - margin, high + margin]
