@@ -36,9 +36,9 @@ _EVIDENCE = (*(f"{name}/" for name in JOURNALS), "external/", "gallery", "images
 def fingerprint(store: Store, options: Options) -> str:
     """Changes whenever the study's own report would. Readers only add to it, and may stay."""
     files = {n: entry for n, entry in store.root.files().items() if n.startswith(_EVIDENCE)}
-    return short_hash(
-        [files, asdict(replace(options, readers=None)), store.read_sweep().written, __version__]
-    )
+    sweep, asked = store.read_sweep(), asdict(replace(options, readers=None))
+    space = [sweep.written.get(section) for section in ("training", "search")]
+    return short_hash([files, asked, space, sweep.report.configurations, __version__])
 
 
 def _sizes(folder: Location) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """What the data is: its way from found to analysed, its splits, and its shortcuts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -24,7 +24,7 @@ class Flow:
     found: Box
     left_out: Box
     analysed: Box
-    parts: list[Box]
+    parts: Sequence[Box] = ()
 
 
 def totals(source: Source) -> pd.DataFrame:
@@ -48,23 +48,13 @@ def _box(heading: str, counts: pd.Series) -> Box:
     ]
 
 
-def _flow(
-    name: str,
-    caption: str,
-    counts: pd.Series,
-    listed: int,
-    reasons: dict[str, int],
-    parts: list[Box],
-) -> Flow:
-    lost = sum(reasons.values())
-    left_out = [
-        f"Left out: {count(lost, 'file')}",
-        *(f"{why}: {n:,}" for why, n in reasons.items()),
-    ]
+def _flow(name: str, title: str, counts: pd.Series, listed: int, reasons: dict[str, int]) -> Flow:
+    lost, each = sum(reasons.values()), [f"{why}: {files:,}" for why, files in reasons.items()]
     found = ["Found", count(counts.images + lost, "file")]
     # A file that is left out need not name its patient.
     found += ["at least " * bool(lost) + count(listed, "patient")] * bool(listed)
-    return Flow(name, caption, found, left_out, _box("Analysed", counts), parts)
+    left_out = [f"Left out: {count(lost, 'file')}", *each]
+    return Flow(name, f"{title}, from found to analysed", found, left_out, _box("Analysed", counts))
 
 
 def flows(sources: Sequence[Source]) -> Iterator[Flow]:
@@ -73,28 +63,14 @@ def flows(sources: Sequence[Source]) -> Iterator[Flow]:
             counts, of = totals(source), f" of {source.name}" * (len(sources) > 1)
             own = [split for split in counts.index if split not in (USED, *study["external"])]
             parts = [_box(sentence_case(_title(split, source)), counts.loc[split]) for split in own]
-            caption = f"The images and patients{of}, from found to analysed"
-            yield _flow(
-                f"flow{of}",
-                caption,
-                counts.loc[USED],
-                study["listed_patients"],
-                study["audit"]["exclusions"],
-                parts,
-            )
+            whole = counts.loc[USED], study["listed_patients"], study["audit"]["exclusions"]
+            yield replace(_flow(f"flow{of}", f"The images and patients{of}", *whole), parts=parts)
             for split, facts in study["external"].items():
-                caption = f"The external set {split}{of}, from found to analysed"
-                yield _flow(
-                    f"flow {split}{of}",
-                    caption,
-                    counts.loc[split],
-                    counts.patients[split],
-                    facts["exclusions"],
-                    [],
-                )
+                title, row = f"The external set {split}{of}", counts.loc[split]
+                yield _flow(f"flow {split}{of}", title, row, row.patients, facts["exclusions"])
 
 
-def _by_split(analysis: Analysis, source: Source, of: str) -> Table:
+def _by_split(source: Source, of: str) -> Table:
     counts, table = totals(source), source.tables["splits"]
     splits = [
         split
@@ -149,7 +125,7 @@ def _shortcuts(analysis: Analysis, source: Source, found: dict[str, Any], of: st
 def tables(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
     for source in sources:
         of = f" of {source.name}" * (len(sources) > 1)
-        yield _by_split(analysis, source, of)
+        yield _by_split(source, of)
         if source.study:
             yield _shortcuts(analysis, source, source.study["audit"], of)
 

@@ -71,16 +71,15 @@ def _recipes(source: Source, study: dict[str, Any], best: str | None) -> Iterato
     combinations = len(set(zip(*texts.values(), strict=True)))
     how = "a list of recipes that differ in"
     if searches := [SEARCHES[method] for method in study["methods"] if method != "grid"]:
-        by_hand = ["a list of recipes"] * ("grid" in study["methods"])
-        how = f"{listed([*by_hand, *searches])} (seed {study['sweep'].search.seed}) over"
+        chosen = ["a list of recipes"] * ("grid" in study["methods"])
+        how = f"{listed([*chosen, *searches])} (seed {study['sweep'].search.seed}) over"
     elif len(settings) == combinations == math.prod(len(set(texts[key])) for key in varied):
         how = "a grid over"
-    complete = sum(row["status"] == "complete" for row in source.configurations) - len(
-        source.ensembles
-    )
-    tried = count(len(settings), "configuration") + f" ({complete:,} complete)" * (
-        complete < len(settings)
-    )
+    ensembles = source.ensembles
+    singles = (row for row in source.configurations if row["config_id"] not in ensembles)
+    tried = count(len(settings), "configuration")
+    if (complete := sum(row["status"] == "complete" for row in singles)) < len(settings):
+        tried += f" ({complete:,} complete)"
     axes = [f"{recipes.SETTINGS[key][0]} ({_values(key, settings)})" for key in varied]
     yield f"The study has {tried}" + f", from {how} {listed(axes)}" * bool(axes) + "."
 
@@ -140,24 +139,17 @@ def _search(source: Source, study: dict[str, Any]) -> Iterator[str]:
 
 
 def _further_tests(source: Source, study: dict[str, Any]) -> Iterator[str]:
-    counts, sets = (
-        totals(source),
-        ["the sealed test set"] * any(b.split == "test" for b in source.blocks),
-    )
+    counts = totals(source)
+    sets = ["the sealed test set"] * any(block.split == "test" for block in source.blocks)
     for name, facts in study["external"].items():
-        row = counts.loc[name]
-        about = f"{count(row.images, 'image')}; {patients(row.patients, row.without_patient)}"
-        about += f"; {count(facts['left_out'], 'further file')} left out" * bool(facts["left_out"])
-        about += f"; {facts['picture_in_study']:,} also in the study" * bool(
-            facts["picture_in_study"]
-        )
-        sets.append(f"the external set {name} ({about})")
+        row, lost, known = counts.loc[name], facts["left_out"], facts["picture_in_study"]
+        about = [count(row.images, "image"), patients(row.patients, row.without_patient)]
+        about += [f"{count(lost, 'further file')} left out"] * bool(lost)
+        about += [f"{known:,} also in the study"] * bool(known)
+        sets.append(f"the external set {name} ({'; '.join(about)})")
     if sets:
-        models = (
-            "the mean of their fold models"
-            if study["validation"]["folds"] != 1 or source.has_repeats
-            else "their models"
-        )
+        is_mean = study["validation"]["folds"] != 1 or source.has_repeats
+        models = "the mean of their fold models" if is_mean else "their models"
         yield f"The finalists were then scored on {listed(sets)}, by {models}."
         if not any(facts["picture_in_study"] for facts in study["external"].values()):
             yield "Those images had no part in training or ranking."

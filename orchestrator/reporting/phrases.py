@@ -38,7 +38,8 @@ def patients(known: int, images_without: int) -> str:
 def split_name(split: str, sources: Sequence[Source]) -> str:
     studies = [source.study for source in sources if source.study]
     if split == "validation":
-        return "held-out folds"
+        has_folds = any(study["validation"]["folds"] != 1 for study in studies)
+        return "held-out folds" if has_folds else "held-out set"
     if split == "test" and any(study["test_images"] for study in studies):
         return "sealed test set"
     is_external = any(split in study["external"] for study in studies)

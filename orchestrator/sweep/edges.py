@@ -31,7 +31,7 @@ def _beyond(axis: Axis, end: float, inner: float) -> Iterator[float]:
     """Values past `end`, by preference. Equal steps keep an image's side a multiple of a patch."""
     is_even = axis.path[-1] == "image_size" or not inner
     step = 2 * end - inner if is_even else end * end / inner
-    for value in (round(step) if axis.is_whole else float(f"{step:.2g}"), (end + 1) / 2):
+    for value in (max(1, round(step)) if axis.is_whole else float(f"{step:.2g}"), (end + 1) / 2):
         if (value - end) * (end - inner) > 0:
             yield value
 

@@ -100,6 +100,7 @@ def test_the_suggested_setting_extends_the_sweep(study, here):
             {"optimizer": "sgd"},
             ["training.momentum=[0.5, 0.9, 0.95]"],
         ),
+        ({"epochs": [2, 10]}, {"epochs": 2}, ["training.epochs=[2, 10, 1]"]),
         ({"image_size": [224, 336]}, {"image_size": 336}, ["training.image_size=[224, 336, 448]"]),
         (
             [{"lr": [1, 2], "optimizer": "sgd"}, {"lr": [1e-3, 1e-4]}],

@@ -17,26 +17,18 @@ from orchestrator.stats.names import METRICS
 MOST_EPOCHS = 200
 MOST_MARKS = 15  # a longer line is drawn without them
 COARSE_STEP, ALWAYS_FINE = 5, 10
-ROC = Chart(
-    "ROC", "ROC", "plane", (), "false-positive rate", "true-positive rate", unit=True, diagonal=True
-)
+TABLES = ("roc", "precision_recall", "calibration", "confusion", "classes")
+
+
+def _square(name: str, title: str, x: str, y: str, *, diagonal: bool = True) -> Chart:
+    return Chart(name, title, "plane", (), x, y, unit=True, diagonal=diagonal)
+
+
+ROC = _square("ROC", "ROC", "false-positive rate", "true-positive rate")
 _BY_CLASS = (
     ROC,
-    Chart(
-        "precision-recall", "Precision and recall", "plane", (), "recall", "precision", unit=True
-    ),
-    Chart(
-        *(
-            "calibration",
-            "Calibration",
-            "plane",
-            (),
-            "predicted probability",
-            "share with that label",
-        ),
-        unit=True,
-        diagonal=True,
-    ),
+    _square("precision-recall", "Precision and recall", "recall", "precision", diagonal=False),
+    _square("calibration", "Calibration", "predicted probability", "share with that label"),
 )
 Detail = dict[str, Any]
 
@@ -72,32 +64,17 @@ class Details:
             )
         ]
         folds, history = tables["folds"], tables["history"]
-        places = folds.reindex(columns=["repeat", "fold"], fill_value=0)
-        self.folds = sorted(set(places.itertuples(index=False, name=None)))
-        folds = folds.assign(
-            place=pd.Index(self.folds).get_indexer(pd.MultiIndex.from_frame(places))
-            if len(folds)
-            else 0
-        )
+        keys = folds.reindex(columns=["repeat", "fold"], fill_value=0)
+        places = list(keys.itertuples(index=False, name=None))
+        self.folds = {place: number for number, place in enumerate(sorted(set(places)))}
+        folds = folds.assign(place=[self.folds[place] for place in places])
         if len(history):
             curves = ["train_loss", "log_loss", self._curve]
             history = history.groupby(["config_id", "epoch"])[curves].mean().reset_index()
         problems = tables["problems"].drop_duplicates("config_id")
         self._reasons = dict(zip(problems.config_id, problems.get("reason", ()), strict=True))
-        self._tables = {
-            name: _ByConfiguration(table)
-            for name, table in (tables | {"folds": folds, "history": history}).items()
-            if name
-            in (
-                "roc",
-                "precision_recall",
-                "calibration",
-                "confusion",
-                "classes",
-                "folds",
-                "history",
-            )
-        }
+        used = {name: tables[name] for name in TABLES} | {"folds": folds, "history": history}
+        self._tables = {name: _ByConfiguration(table) for name, table in used.items()}
 
     def _line(self, x: np.ndarray, y: np.ndarray) -> list[Any]:
         defined = np.isfinite(y)
@@ -184,23 +161,12 @@ class Details:
                 yield chart.titled(chart.name, f"{chart.title}: {title}", series)
         if counts := detail.get("confusion"):
             shares = np.divide(counts, np.maximum(np.sum(counts, 1, keepdims=True), 1))
-            series = [
-                Series(
-                    label,
-                    self.classes,
-                    own,
-                    text=[f"{n}\n{s:.0%}" for n, s in zip(row, own, strict=True)],
-                )
-                for label, row, own in zip(self.classes, counts, shares, strict=True)
-            ]
-            yield Chart(
-                "confusion",
-                f"{self.confusion_title}: {title}",
-                "grid",
-                series,
-                "predicted",
-                "label",
-            )
+            series = []
+            for label, row, own in zip(self.classes, counts, shares, strict=True):
+                texts = [f"{n}\n{share:.0%}" for n, share in zip(row, own, strict=True)]
+                series.append(Series(label, self.classes, own, text=texts))
+            title = f"{self.confusion_title}: {title}"
+            yield Chart("confusion", title, "grid", series, "predicted", "label")
 
     @property
     def confusion_title(self) -> str:

@@ -32,7 +32,7 @@ def _sections(
     for name in filter(None, dict.fromkeys([analysis.leader, *analysis.options.named])):
         suffix = f" {name}" * (name != analysis.leader)
         items: list[Item] = [
-            *by_class(analysis, name, "validation", "Held-out folds"),
+            *by_class(analysis, name, "validation", "Held-out scores"),
             *details.charts(name),
         ]
         renamed = [replace(item, name=item.name + suffix) for item in items]

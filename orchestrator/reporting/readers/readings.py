@@ -18,7 +18,10 @@ from orchestrator.stats.findings import IGNORED
 from orchestrator.stats.tasks import Task
 from orchestrator.storage import Location
 
-READERS = ("reader", "readerid", "radiologist", "radid", "rater", "annotator")
+READERS = (
+    *("reader", "readerid", "readername", "radiologist", "radid"),
+    *("rater", "annotator", "observer", "doctor", "physician"),
+)
 CALLS = ("call", "reading", "answer", "predicted", "prediction", "readerlabel")
 TRUTHS = (
     *("truth", "groundtruth", "gt", "truelabel", "actual"),
@@ -32,11 +35,10 @@ class _Labels(NamedTuple):
     classes: Mapping[str, str]  # by each of their names in lower case
 
     def _parts(self, cell: str) -> list[str]:
-        is_whole = cell.casefold() in self.classes or self.task.essential
-        parts = [cell] if is_whole else filter(None, map(str.strip, re.split("[|,;]", cell)))
-        return [
-            p for p in parts if self.task.essential or p.casefold() in self.classes or is_finding(p)
-        ]
+        if self.task.essential or cell.casefold() in self.classes:
+            return [cell]
+        parts = filter(None, map(str.strip, re.split("[|,;]", cell)))
+        return [part for part in parts if part.casefold() in self.classes or is_finding(part)]
 
     def are_in(self, column: pd.Series) -> bool:
         parts = (part for cell in column.unique() for part in self._parts(cell))
@@ -119,10 +121,8 @@ def read_readings(file: Location, task: Task, aliases: Mapping[str, str]) -> lis
     if (twice := table.columns[table.columns.duplicated()]).size:
         raise InputError(f"{file} has two columns '{twice[0]}'. Rename one.")
     splits = next((table[c] for c in table if plain(c) == "split"), pd.Series("", table.index))
-    classes = {
-        name.casefold(): one
-        for name, one in (*aliases.items(), *zip(*[task.classes] * 2, strict=True))
-    }
+    names = {**aliases, **{name: name for name in task.classes}}
+    classes = {name.casefold(): one for name, one in names.items()}
     return [
         Reading(name, images[read].tolist(), splits[read].tolist(), marks[read])
         for name, marks in _by_reader(_Labels(file, task, classes), table)
