@@ -114,7 +114,7 @@ def correction(analysis: Analysis, sources: Sequence[Source], subject: str) -> s
         return (
             f"The best of many scores is optimistic. {how} for that choice, {subject} is {value}."
         )
-    return f"{how} for being the best of many, {subject} is no worse: {value}."
+    return f"{how} for being the best of many, {subject} is {value}."
 
 
 def _recalls(classes: pd.DataFrame, split: str, focus: str) -> Iterator[str]:
