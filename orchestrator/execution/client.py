@@ -25,6 +25,7 @@ from orchestrator.execution.privacy import QUIET, private_settings, short_scratc
 from orchestrator.scheduling.nodes import Cluster
 from orchestrator.scheduling.sharing import STARTING_RAY_DATAS_WORKERS
 from orchestrator.storage import Location
+from orchestrator.version import same_imports
 from orchestrator.work.outcomes import Done, Ending, Failed, Interrupted, Outcome, raise_if_fatal
 from orchestrator.work.worker import Job, StudyKey
 
@@ -65,10 +66,9 @@ class RayEngine:
         address = self._cluster.get("RAY_ADDRESS", "")
         self._channel, theirs = Pipe()
         arguments = [str(theirs.fileno()), str(self._scratch), address, self._study[0]]
-        imports = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self._driver = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "orchestrator.execution.driver", *arguments],
-            env=os.environ | QUIET | settings | imports,
+            env=os.environ | QUIET | settings | same_imports(),
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,

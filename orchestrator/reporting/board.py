@@ -29,13 +29,9 @@ def _standing(row: Any) -> str:
         return f"{row.status}, {count(row.folds_done, 'fold')}"
     if pd.isna(row.rank):
         return "not ranked"
-    return (
-        "leader"
-        if row.rank == 1
-        else "tied"
-        if row.tied and pd.notna(row.difference_low)
-        else row.status
-    )
+    if row.rank == 1:
+        return "leader"
+    return "tied" if row.tied and pd.notna(row.difference_low) else row.status
 
 
 def rows(analysis: Analysis) -> pd.DataFrame:

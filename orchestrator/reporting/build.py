@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 from orchestrator.errors import DamagedFileError, InputError, suggest
 from orchestrator.reporting import wording
 from orchestrator.reporting.analysis import TABLES, Analysis
-from orchestrator.reporting.cautions import cautions
 from orchestrator.reporting.combine import combine
-from orchestrator.reporting.contents import contents
+from orchestrator.reporting.contents import Contents
 from orchestrator.reporting.from_study import read_study
 from orchestrator.reporting.from_table import read_predictions
 from orchestrator.reporting.measures import prediction_tables
@@ -126,7 +125,7 @@ def build_report(
             raise InputError(f"There is no configuration '{name}'. {suggest(name, known)}")
 
     analysis = _analyse(sources, options)
-    page = render_page(analysis, sources, sections := contents(analysis, sources))
+    page = render_page(analysis, sources, contents := Contents(analysis, sources))
     write_table(
         folder / "leaderboard.parquet", analysis.board
     )  # first: it marks the folder as ours
@@ -136,8 +135,8 @@ def build_report(
     (folder / "index.html").write(page.encode())
     summary = analysis.summary | {
         "partly_corrected": wording.is_adaptive(sources),
-        "answer": list(wording.answer(analysis, sources)),
-        "cautions": cautions(analysis, sources),
+        "answer": contents.answer,
+        "cautions": contents.cautions,
         "images": options.images,
         "built_from": built_from,
         "files": _sizes(folder),
@@ -146,7 +145,7 @@ def build_report(
     if paper:
         from orchestrator.reporting.paper.folder import write_paper
 
-        write_paper(folder / "paper", analysis, sources, sections)
+        write_paper(folder / "paper", analysis, contents)
     return summary
 
 

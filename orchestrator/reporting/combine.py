@@ -43,6 +43,8 @@ def _prefix(source: Source) -> None:
     source.wishes = {renamed(name): one for name, one in source.wishes.items()}
     source.fold_names = {renamed(name): one for name, one in source.fold_names.items()}
     source.hard = set(map(renamed, source.hard))
+    if source.study and (gallery := source.study["gallery"]):
+        gallery["config_id"] = renamed(gallery["config_id"])
     for row in source.configurations:
         row["config_id"] = renamed(row["config_id"])
     for block in source.blocks:

@@ -1,14 +1,17 @@
-"""The report's sections, in order. The page and the paper both set these."""
+"""What the report says and shows, in order. The page and the paper both set this."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.reporting import data_tables, findings, reliance, sections, wording
 from orchestrator.reporting.analysis import Analysis
+from orchestrator.reporting.cautions import cautions
 from orchestrator.reporting.cells import Table
 from orchestrator.reporting.charts import overview, settings, weighting
 from orchestrator.reporting.charts.chart import Chart
+from orchestrator.reporting.charts.details import Details
 from orchestrator.reporting.data_tables import Flow
+from orchestrator.reporting.methods import methods
 from orchestrator.reporting.model import Source
 from orchestrator.reporting.readers import results as readers
 from orchestrator.text import duration, listed
@@ -36,7 +39,7 @@ class Section:
         return [item for item in self.items if isinstance(item, Table)]
 
 
-def contents(analysis: Analysis, sources: Sequence[Source]) -> list[Section]:
+def _sections(analysis: Analysis, sources: Sequence[Source]) -> list[Section]:
     """Those that have anything to show."""
     studies, found = [source.study for source in sources if source.study], list[Section]()
 
@@ -145,3 +148,13 @@ def contents(analysis: Analysis, sources: Sequence[Source]) -> list[Section]:
     stops = [*sections.rungs(analysis), *sections.problems(analysis)]
     add("problems", "Failed, diverged and dropped", stops)
     return found
+
+
+class Contents:
+    def __init__(self, analysis: Analysis, sources: Sequence[Source]) -> None:
+        self.answer = list(wording.answer(analysis, sources))
+        self.cautions = cautions(analysis, sources)
+        self.leaders = list(overview.leaders(analysis, sources))
+        self.details = Details(analysis)
+        self.sections = _sections(analysis, sources)
+        self.methods = {source.name: methods(analysis, source) for source in sources}

@@ -1,7 +1,6 @@
 """One HTML file that works offline."""
 
 import base64
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.resources import files
@@ -9,15 +8,12 @@ from typing import Any
 
 import jinja2
 
-from orchestrator.reporting import board, wording
+from orchestrator.reporting import board
 from orchestrator.reporting.analysis import Analysis
-from orchestrator.reporting.cautions import cautions
 from orchestrator.reporting.cells import Table, as_csv
 from orchestrator.reporting.charts.chart import COLOURS
-from orchestrator.reporting.charts.details import MOST_MARKS, Details
-from orchestrator.reporting.charts.overview import leaders
-from orchestrator.reporting.contents import Section
-from orchestrator.reporting.methods import methods
+from orchestrator.reporting.charts.details import MOST_MARKS, Details, size_on_page
+from orchestrator.reporting.contents import Contents
 from orchestrator.reporting.model import Source
 from orchestrator.stats.names import METRICS
 from orchestrator.text import slug
@@ -28,8 +24,8 @@ ROWS_WITHOUT_SCRIPTS = 50
 SCRIPTS = ("page", "state", "charts", "search", "board", "compare")
 
 
-def _comparison(analysis: Analysis, ids: list[str], room: int) -> dict[str, Any]:
-    details, specificity = Details(analysis), analysis.options.specificity
+def _comparison(details: Details, ids: list[str], room: int) -> dict[str, Any]:
+    analysis, specificity = details.analysis, details.analysis.options.specificity
     found = details.within(ids, room)
     titles = {key: metric.title for key, metric in METRICS.items()}
     titles |= {
@@ -55,22 +51,18 @@ def _csv_link(table: Table) -> str:
     return f"data:text/csv;base64,{base64.b64encode(as_csv(table)).decode()}"
 
 
-def render_page(analysis: Analysis, sources: Sequence[Source], sections: list[Section]) -> str:
-    studies = [source for source in sources if source.study]
-    galleries = [
-        gallery
-        | {"name": analysis.name(f"{source.name}/" * bool(sources[1:]) + gallery["config_id"])}
-        for source in studies
-        if source.study and (gallery := source.study["gallery"])
-    ]
-    charts = {"answer": list(leaders(analysis, sources))} | {s.id: s.charts for s in sections}
+def render_page(analysis: Analysis, sources: Sequence[Source], contents: Contents) -> str:
+    studies = [source.study for source in sources if source.study]
+    stored = filter(None, (study["gallery"] for study in studies))
+    galleries = [gallery | {"name": analysis.name(gallery["config_id"])} for gallery in stored]
+    charts = {"answer": contents.leaders} | {one.id: one.charts for one in contents.sections}
     data: dict[str, Any] = {
         "colours": COLOURS,
         "board": board.data(analysis),
         "charts": {name: list(map(asdict, some)) for name, some in charts.items()},
     }
-    room = MOST_BYTES_OF_DATA - len(json.dumps([data, galleries], separators=(",", ":")))
-    data["comparison"] = _comparison(analysis, data["board"]["ids"], room)
+    room = MOST_BYTES_OF_DATA - size_on_page([data, galleries])
+    data["comparison"] = _comparison(contents.details, data["board"]["ids"], room)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("orchestrator.reporting"),
         autoescape=True,
@@ -83,15 +75,15 @@ def render_page(analysis: Analysis, sources: Sequence[Source], sections: list[Se
     assets = files("orchestrator.reporting") / "templates"
     return environment.get_template("page.html").render(
         title=analysis.source.name,
-        synthetic=any(source.study and source.study["synthetic"] for source in studies),
-        answer=list(wording.answer(analysis, sources)),
-        cautions=cautions(analysis, sources),
+        synthetic=any(study["synthetic"] for study in studies),
+        answer=contents.answer,
+        cautions=contents.cautions,
         total=len(analysis.board),
         fixed_board=board.table(analysis, ROWS_WITHOUT_SCRIPTS),
         comparable=sum(map(bool, data["comparison"]["details"])),
-        sections=sections,
+        sections=contents.sections,
         galleries=galleries,
-        methods=[(source.name, methods(analysis, source)) for source in sources],
+        methods=contents.methods.items(),
         data=data,
         style=(assets / "page.css").read_text("utf-8"),
         scripts=[

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from orchestrator.sweep.catalog import OPTIMIZERS
+from orchestrator.data.folds import INNER_SHARE
 from orchestrator.sweep.configuration import has_effect, later_defaults
 from orchestrator.sweep.labels import file_name, show, shown
 from orchestrator.sweep.parts import part_of
@@ -24,10 +24,10 @@ SETTINGS = {
     "weight_decay": ("weight decay", "a weight decay of {}"),
     "batch_size": ("batch size", "a batch size of {}"),
     "micro_batch": ("micro-batch size", "gradients accumulated over about {} images at a time"),
-    "epochs": ("epochs", "an epoch count of {}"),
+    "epochs": ("epochs", "{}"),
     "early_stopping": (
         "patience",
-        "early stopping on 15% of the training patients with a patience of {}",
+        f"early stopping on {INNER_SHARE:.0%} of the training patients with a patience of {{}}",
     ),
     "hold_out": ("patients trained on", "{}"),
     "precision": ("precision", "{}"),
@@ -68,7 +68,10 @@ _VALUES: dict[str, dict[Any, str]] = {
         "cross_entropy": "cross-entropy",
         "focal": "focal loss",
     },
-    "hold_out": {True: "85% of the training patients", False: "all the training patients"},
+    "hold_out": {
+        True: f"{1 - INNER_SHARE:.0%} of the training patients",
+        False: "all the training patients",
+    },
     "precision": {"auto": "mixed precision where available", "fp32": "32-bit arithmetic"},
     "resize": {"stretch": "stretching", "pad": "padding to a square", "crop": "a central crop"},
     "equalize": {
@@ -154,7 +157,7 @@ def value(key: str, settings: Mapping[str, Any]) -> str | None:
             return f"weights from {file_name(path)}"
         case "trainable", int(layers):
             return f"the head and the backbone's last {count(layers, 'layer')}"
-        case "optimizer", name if name in OPTIMIZERS and OPTIMIZERS[name].takes_momentum:
+        case "optimizer", name if has_effect("momentum", settings):
             return f"{_VALUES[key].get(name, name)} with momentum {show(settings['momentum'])}"
         case _ if not has_effect(key, settings):
             return None
@@ -167,7 +170,7 @@ def value(key: str, settings: Mapping[str, Any]) -> str | None:
 
 def phrase(key: str, text: str) -> str:
     if key == "epochs":
-        return count(int(text), "epoch")
+        text = count(int(text), "epoch")
     return SETTINGS[key][1].format(text)
 
 

@@ -41,6 +41,10 @@ def _untested(ledger: Ledger, workers: Workers, by_masks: bool) -> list[str]:
     ]
 
 
+def _not_scored(ledger: Ledger, name: str, why: object) -> str:
+    return f"{describe_row(ledger, name, axes(ledger))} was not scored without the chest. {why}"
+
+
 def score_occluded(ledger: Ledger, images: Images, workers: Workers) -> None:
     machines, by_masks = workers.machines, bool(ledger.store.info.get("masks"))
     names = _untested(ledger, workers, by_masks) if workers.sweep.report.occlusion else []
@@ -64,12 +68,11 @@ def score_occluded(ledger: Ledger, images: Images, workers: Workers) -> None:
         for job in jobs:
             machines.engine.train(job, resources, 1)
     for name, job in zip(names, jobs, strict=True):
-        untested = f"{describe_row(ledger, name, axes(ledger))} was not scored without the chest."
         match machines.ending_of(job):
             case Done(np.ndarray() as scores):
                 about = {"config_id": name, "rows": rows.tolist(), "by_masks": by_masks}
                 ledger.record("occlusions", about | dict(zip(HIDDEN, scores.tolist(), strict=True)))
             case Done(problem) | Failed(problem):
-                workers.observer.notice(f"{untested} {problem}")
+                workers.observer.notice(_not_scored(ledger, name, problem))
             case _:
-                workers.observer.notice(f"{untested} Resume to try again.")
+                workers.observer.notice(_not_scored(ledger, name, "Resume to try again."))

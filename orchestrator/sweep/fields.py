@@ -25,9 +25,8 @@ def _not_boolean(value: object) -> object:
 
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
-Texts = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-]
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Texts = Annotated[tuple[str, ...], ONE_OR_MORE]
 
 
 def one_of(names: Collection[str], *, or_part: bool = False) -> AfterValidator:

@@ -7,17 +7,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from orchestrator.errors import InputError, suggest
+from orchestrator.errors import InputError
 from orchestrator.stats.names import METRICS, TASK_METRICS
 from orchestrator.sweep.configuration import Configuration, Count, Positive
-from orchestrator.sweep.fields import Integer, Number, Section, Texts, one_of, validate
+from orchestrator.sweep.fields import ONE_OR_MORE, Integer, Number, Section, Texts, one_of, validate
 from orchestrator.sweep.parts import Part, parts_in
 from orchestrator.sweep.space import MAX_CONFIGURATIONS, WITH_GPUS, Space
 
 MOST_FOLDS = 100
-TRACKERS = ("tensorboard", "mlflow")
 Fraction = Annotated[Number, Field(gt=0, lt=1)]
 Trials = Annotated[Integer, Field(ge=1, le=MAX_CONFIGURATIONS)]
+TrackerName = Annotated[str, one_of(("tensorboard", "mlflow"))]
 StopOrSkip = Annotated[str, one_of(("stop", "skip"))]
 
 
@@ -49,12 +49,6 @@ def _folds(value: object) -> int | str:
 def _classes(value: object) -> object:
     names = [value] if isinstance(value, str) else value
     return {str(name): name for name in names} if isinstance(names, list) else value
-
-
-def _trackers(names: tuple[str, ...]) -> tuple[str, ...]:
-    for name in (name for name in names if name not in TRACKERS):
-        raise ValueError(f"'{name}' is not known. {suggest(name, TRACKERS)}")
-    return names
 
 
 class Columns(Section, place="data.columns"):
@@ -164,7 +158,7 @@ class Report(Section, place="report"):
     specificity: Fraction = 0.9
     configurations: Texts = ()
     occlusion: bool = True
-    track: Annotated[Texts, AfterValidator(_trackers)] = ()
+    track: Annotated[tuple[TrackerName, ...], ONE_OR_MORE] = ()
 
 
 class _Block(Section):

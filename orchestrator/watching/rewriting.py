@@ -7,6 +7,7 @@ import threading
 import time
 
 from orchestrator.study.store import Store
+from orchestrator.version import same_imports
 
 SHARE = 0.019
 # What a report takes beside training, as a first guess: to start, and for each probability.
@@ -32,7 +33,7 @@ class Rewriter(threading.Thread):
         start, allowed = time.monotonic(), self._allowance()
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "orchestrator", "refresh", self.store.root.uri],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ | same_imports(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

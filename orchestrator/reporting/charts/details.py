@@ -137,13 +137,13 @@ class Details:
         """The finalists, and then as many of `names` as fit. If not all do, curves are coarser."""
         analysis, found = self.analysis, dict[str, Detail]()
         finalists = {*names[:2], *analysis.backbone_best.config_id, *analysis.options.named}
-        is_roomy = not names or len(names) * _size(self.of(names[0])) <= room
+        is_roomy = not names or len(names) * size_on_page(self.of(names[0])) <= room
         for rank, name in enumerate(sorted(names, key=lambda name: name not in finalists)):
             if room < 0 and name not in finalists:
                 break
             known = len(self.grids)
             found[name] = self.of(name, 1 if is_roomy or rank < ALWAYS_FINE else COARSE_STEP)
-            room -= _size(
+            room -= size_on_page(
                 [name, found[name], *islice(reversed(self.grids), len(self.grids) - known)]
             )
         return found
@@ -173,5 +173,5 @@ class Details:
         return "Confusion matrix" + " over all repeats" * self.analysis.source.has_repeats
 
 
-def _size(value: object) -> int:
+def size_on_page(value: object) -> int:
     return len(json.dumps(value, separators=(",", ":")))

@@ -29,7 +29,7 @@ def _calibration_error(block: Block, label: str) -> dict[str, np.ndarray]:
 
 def weight_effects(analysis: Analysis) -> Iterator[Chart]:
     table, focus = analysis.tables["classes"], analysis.focus
-    for axis in analysis.weight_axes if len(analysis.singles) else ():
+    for axis in analysis.weight_axes:
         rows = analysis.siblings(axis).head(DETAILED)
         if is_matched := len(rows) > 1:
             fixed = analysis.name(rows.config_id.iloc[0], without=axis)
@@ -39,7 +39,8 @@ def weight_effects(analysis: Analysis) -> Iterator[Chart]:
             title = (
                 f"{focus} in the best {len(rows)} configurations, whose other settings differ too"
             )
-        rows = rows.sort_values(axis)
+        if (rows := rows.sort_values(axis)).empty:
+            continue
         scores = table[(table.split == "validation") & (table.label == focus)].set_index(
             "config_id"
         )
@@ -48,11 +49,8 @@ def weight_effects(analysis: Analysis) -> Iterator[Chart]:
         series = [
             with_interval(key, rows[axis], values, key, style="both" if is_matched else "marks")
             for key in ("recall", "precision", "calibration error")
-            if len(rows)
         ]
-        yield from [Chart(f"effect of {axis}", title, "plane", series, axis, "score")] * bool(
-            series
-        )
+        yield Chart(f"effect of {axis}", title, "plane", series, axis, "score")
 
 
 def contributions(analysis: Analysis) -> Iterator[Chart]:

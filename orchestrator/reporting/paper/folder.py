@@ -1,18 +1,14 @@
 """Writes `paper/`: each table and figure, the methods, and a document that sets them all."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.reporting import board
 from orchestrator.reporting.analysis import Analysis
 from orchestrator.reporting.cells import Table, as_csv, csv_file
-from orchestrator.reporting.charts.details import Details
-from orchestrator.reporting.charts.overview import leaders
-from orchestrator.reporting.contents import Item, Section
-from orchestrator.reporting.methods import methods
-from orchestrator.reporting.model import Source
+from orchestrator.reporting.contents import Contents, Item, Section
 from orchestrator.reporting.paper import latex
 from orchestrator.reporting.paper.drawing import drawn
 from orchestrator.reporting.sections import by_class
@@ -23,33 +19,28 @@ ROWS_TYPESET = 15
 LIST_OF_FILES = "files.json"
 
 
-def _sections(
-    analysis: Analysis, sources: Sequence[Source], others: list[Section]
-) -> Iterator[Section]:
-    leading: list[Item] = [board.table(analysis, ROWS_TYPESET), *leaders(analysis, sources)]
+def _sections(analysis: Analysis, contents: Contents) -> Iterator[Section]:
+    leading: list[Item] = [board.table(analysis, ROWS_TYPESET), *contents.leaders]
     yield Section("leaderboard", "Leaderboard", leading, "")
-    details = Details(analysis)
     for name in filter(None, dict.fromkeys([analysis.leader, *analysis.options.named])):
         suffix = f" {name}" * (name != analysis.leader)
         items: list[Item] = [
             *by_class(analysis, name, "validation", "Held-out scores"),
-            *details.charts(name),
+            *contents.details.charts(name),
         ]
         renamed = [replace(item, name=item.name + suffix) for item in items]
         yield Section(
             name, f"In detail: {analysis.name(name)}", renamed, "Curves are averaged over folds."
         )
-    yield from others
+    yield from contents.sections
 
 
-def _files(
-    analysis: Analysis, sources: Sequence[Source], others: list[Section]
-) -> Iterator[tuple[str, bytes]]:
-    paragraphs = [methods(analysis, source) for source in sources]
+def _files(analysis: Analysis, contents: Contents) -> Iterator[tuple[str, bytes]]:
+    paragraphs = contents.methods.values()
     yield "methods.txt", "\n\n".join([*paragraphs, ""]).encode()
     yield "methods.tex", "\n\n".join([*map(latex.escaped, paragraphs), ""]).encode()
     parts, used = [r"\section*{Methods}\input{methods}"], Counter(["methods", "main"])
-    for section in _sections(analysis, sources, others):
+    for section in _sections(analysis, contents):
         parts.append(
             rf"\clearpage\section*{{{latex.escaped(section.heading)}}}{latex.escaped(section.note)}"
         )
@@ -68,11 +59,9 @@ def _files(
     yield "leaderboard.csv", csv_file([list(rows), *rows.itertuples(index=False)])
 
 
-def write_paper(
-    folder: Location, analysis: Analysis, sources: Sequence[Source], sections: list[Section]
-) -> None:
+def write_paper(folder: Location, analysis: Analysis, contents: Contents) -> None:
     """It replaces or removes only what it wrote itself, since a manuscript may live here too."""
-    files, listing = dict(_files(analysis, sources, sections)), folder / LIST_OF_FILES
+    files, listing = dict(_files(analysis, contents)), folder / LIST_OF_FILES
     ours = set(listing.read_json() if listing.exists() else ()) & set(present := folder.files())
     if taken := sorted((files.keys() & present.keys()) - ours):
         raise InputError(

@@ -84,10 +84,10 @@ def tables(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Table]:
         yield Table(f"reader {reader}", caption, [*header, "p", "adjusted p"], rows)
 
 
-def _points(name: str, found: pd.DataFrame, cleared: pd.DataFrame, key: str) -> Series:
+def _points(name: str, found: pd.DataFrame, cleared: pd.DataFrame) -> Series:
     """Across is 1 less the specificity, which swaps its interval's ends."""
-    across = {"x_low": 1 - cleared[f"{key}_high"], "x_high": 1 - cleared[f"{key}_low"]}
-    return with_interval(name, 1 - cleared[key], found, key, style="marks", **across)
+    across = {"x_low": 1 - cleared.score_high, "x_high": 1 - cleared.score_low}
+    return with_interval(name, 1 - cleared.score, found, "score", style="marks", **across)
 
 
 def charts(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Chart]:
@@ -102,8 +102,6 @@ def charts(analysis: Analysis, sources: Sequence[Source]) -> Iterator[Chart]:
         names = names if len(names) <= MOST_NAMED else {"readers": list(names)}
         model = analysis.name(curve.config_id.iloc[0])
         series = [Series(model, [0, *curve.fpr], [0, *curve.tpr], style="line")]
-        series += [
-            _points(n, found.loc[some], cleared.loc[some], "score") for n, some in names.items()
-        ]
+        series += [_points(n, found.loc[some], cleared.loc[some]) for n, some in names.items()]
         where = f"{count(curve.images.iloc[0], 'film')} of the {split_name(split, sources)}"
         yield ROC.titled(f"readers {label}", f"{label}: readers and the model, on {where}", series)
