@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import uuid
 import venv
 from pathlib import Path
 
@@ -81,7 +82,7 @@ def bucket(tmp_path_factory):
 def storage(request, tmp_path):
     """An empty folder on each kind of storage."""
     if request.param == "s3":
-        return request.getfixturevalue("bucket") / tmp_path.name
+        return request.getfixturevalue("bucket") / uuid.uuid4().hex
     (tmp_path / "storage").mkdir()
     return Location.of(tmp_path / "storage")
 

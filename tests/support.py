@@ -115,15 +115,16 @@ def s3_server(folder, host="127.0.0.1"):
     options += [
         "-s3",
         f"-s3.port={port}",
+        "-s3.port.iceberg=0",  # its port is fixed, and two servers would clash
         "-volume.max=20",
         "-master.volumeSizeLimitMB=200",
+        "-volume.minFreeSpace=0",  # else writes stall for minutes once a large disk is 99% full
         *ports,
     ]
     keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "not-a-real-secret"}
     with Path(folder, "log").open("w") as log:
-        server = subprocess.Popen(
-            [program("weed"), "server", *options], env=os.environ | keys, stdout=log, stderr=log
-        )
+        command = [program("weed"), "-logtostderr", "server", *options]
+        server = subprocess.Popen(command, env=os.environ | keys, stdout=log, stderr=log)
 
     def ready():
         with suppress(OSError):
