@@ -17,7 +17,7 @@ from orchestrator.sweep.configuration import Configuration
 from orchestrator.training.augmentation import augment
 
 SIZE = (384, 384)
-WORST, EPOCHS, MOST_CLASSES = 8, 4, 8
+WORST, DRAWS, MOST_CLASSES = 8, 4, 8
 
 
 def _entry(image: Image.Image, caption: str) -> dict[str, str]:
@@ -44,10 +44,10 @@ def _augmentations(ledger: Ledger, leader: str, listing: Listing) -> list[dict[s
             listing.images.mask_file[rows].tolist(),
         ).pixels
         film = torch.from_numpy(pixels[phase.framing]) / 255
-        epochs = (None, *range(EPOCHS))
+        epochs = (None, *range(DRAWS))
         views = [augment(film, phase.augmentation, folds.seed, e, rows)[0].numpy() for e in epochs]
         strip = pictures.joined([pictures.picture(view, SIZE) for view in views], len(views))
-        entries.append(_entry(strip, f"{label}: the image, then its first {EPOCHS} epochs"))
+        entries.append(_entry(strip, f"{label}: the image, then {DRAWS} draws"))
     return entries
 
 

@@ -177,7 +177,7 @@ def test_the_page_names_no_one_and_shows_images_only_on_request(study, phantoms,
     assert not re.search(r"patient0\d+", page())
     assert str(phantoms.parent) not in page() and str(study.parent) not in page()
     orchestrator.report(study, images=True)
-    assert "Sample augmentations" in page()
+    assert "Sample augmentations" in page() and "the image, then 4 draws" in page()
 
 
 def test_a_table_from_elsewhere_is_described_as_it_is(tmp_path):
