@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -121,8 +121,8 @@ class RayEngine:
             self._jobs.clear()
             self._start()
 
-    def survey(self, wanted: Sequence[Mapping[str, float]] = ()) -> Cluster:
-        order, asked = orders.Survey(next(self._tickets), list(map(dict, wanted))), None
+    def survey(self, wanted: Sequence[orders.Needs] = ()) -> Cluster:
+        order, asked = orders.Survey(next(self._tickets), list(wanted)), None
         while order.ticket not in self._surveys:
             if asked is not self._driver:
                 asked = self._driver
@@ -130,13 +130,11 @@ class RayEngine:
             self._listen()
         return self._surveys.pop(order.ticket)
 
-    def train(
-        self, job: Job, needs: Mapping[str, float], workers: int, most: float = math.inf
-    ) -> None:
-        self._send(orders.Train(self._parcel(job), dict(needs), workers, most))
+    def train(self, job: Job, needs: orders.Needs, workers: int, most: float = math.inf) -> None:
+        self._send(orders.Train(self._parcel(job), needs, workers, most))
 
-    def map(self, jobs: Sequence[Job], needs: Mapping[str, float], at_once: int) -> None:
-        self._send(orders.Map([self._parcel(job) for job in jobs], dict(needs), at_once))
+    def map(self, jobs: Sequence[Job], needs: orders.Needs, at_once: int) -> None:
+        self._send(orders.Map([self._parcel(job) for job in jobs], needs, at_once))
 
     def on_every_node(self, job: Job, *, gpus_only: bool) -> None:
         self._send(orders.OnEveryNode(self._parcel(job), gpus_only))

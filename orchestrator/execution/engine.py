@@ -1,17 +1,16 @@
 """All that a run asks of Ray. Jobs are handed over at once, and their outcomes are collected."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
 from orchestrator.execution.client import RayEngine
+from orchestrator.execution.orders import Needs
 from orchestrator.scheduling.nodes import Cluster
 from orchestrator.storage import Location
 from orchestrator.work.outcomes import Outcome
 from orchestrator.work.worker import Job, StudyKey
-
-Needs = Mapping[str, float]  # one worker's CPU and GPU
 
 
 class Engine(Protocol):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.work.outcomes import Outcome
 
-Needs = dict[str, float]
+Needs = dict[str, float]  # one worker's CPU and GPU
 Tell = Callable[[int, Outcome], None]
 CALLERS_RUNTIME = "ORCHESTRATOR_RUNTIME_ENV"  # a variable, with the caller's own as JSON
 DRIVER = -1  # the ticket of the driver's own ending

@@ -10,7 +10,7 @@ from orchestrator.run.machines import Machines
 from orchestrator.run.occlusion import score_occluded
 from orchestrator.run.opening import Images, open_for_run
 from orchestrator.run.retries import Repairs, Retries
-from orchestrator.run.tracker import Tracker
+from orchestrator.run.tally import Tally
 from orchestrator.run.workers import Workers
 from orchestrator.search.ensembles import choose_ensemble
 from orchestrator.search.planner import (
@@ -78,14 +78,14 @@ class Run:
         )
         self.planner = Planner(ledger, sweep, self.retries.given_up, retrain)
         self.dispatcher = Dispatcher(self.planner, images, workers, self.retries, self.repairs)
-        self.tracker = Tracker(self.planner, self.dispatcher.costs, workers.observer, heart)
+        self.tally = Tally(self.planner, self.dispatcher.costs, workers.observer, heart)
 
     def train(self, watch: Watch) -> None:
         dispatcher = self.dispatcher
         while dispatcher.is_busy or dispatcher.wants_more:
             if dispatcher.wants_more:
                 dispatcher.hand_over(self._ready())
-                self.tracker.recount(dispatcher.at_once)
+                self.tally.recount(dispatcher.at_once)
             for job, outcome in self.workers.machines.collect() if dispatcher.is_busy else ():
                 if isinstance(outcome, FitsEnded) and isinstance(outcome.ending, Done):
                     self._take_results(outcome, outcome.ending.value)
@@ -93,7 +93,7 @@ class Run:
                 elif isinstance(outcome, Curves):
                     watch.hear(outcome.epochs)
                 elif isinstance(outcome, Underway):
-                    self.tracker.hear(outcome)
+                    self.tally.hear(outcome)
                 dispatcher.take(job, outcome)
 
     def _ready(self) -> Sequence[Fit]:
@@ -129,7 +129,7 @@ class Run:
             retention.prune(ledger, self.sweep, self.dispatcher.starting_weights())
         if any(result.checkpoint for result in results):
             self._prune_checkpoints(ended.fits)
-        self.tracker.advance(results)
+        self.tally.advance(results)
 
     def _prune_checkpoints(self, ended: Collection[FitKey] = ()) -> None:
         coming = self.planner.with_ancestors(self.planner.unfinished())

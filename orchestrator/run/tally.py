@@ -21,7 +21,7 @@ SECONDS_TO_JUDGE_BY = 1
 Kind = tuple[str, object]  # of fits whose seconds follow their arithmetic alike
 
 
-class Tracker:
+class Tally:
     def __init__(
         self, planner: Planner, costs: Costs, observer: Observer, heart: Heartbeat
     ) -> None:
