@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-outputs test-cluster test-oldest lint
+.PHONY: demo test test-slow test-outputs test-cluster test-oldest lint
 
 demo: .venv/installed
 	$(BIN)/orchestrator demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not cluster and not outputs"
+	$(BIN)/pytest -m "not slow and not cluster and not outputs"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow
 
 test-outputs: .venv/installed-dev
 	$(BIN)/pytest -m outputs

@@ -166,6 +166,7 @@ def test_check_names_the_users_file_and_line(phantoms, tmp_path, own, key, body,
         orchestrator.check(tiny_sweep(phantoms, **{key: own("bad")}))
 
 
+@pytest.mark.slow
 def test_stored_code_runs_only_when_it_is_trusted(phantoms, tmp_path, own):
     """On Ray, whose workers have only the study's copy."""
     sweep = tiny_sweep(phantoms, backbone="parts.py:Net", loss="parts.py:entropy", trainable="all")
@@ -299,6 +300,7 @@ def test_a_dataframe_is_a_manifest(own_phantoms, tmp_path, here, monkeypatch):
     assert len(orchestrator.resume(tmp_path / "study", overrides=["training.c=2"]).leaderboard) == 2
 
 
+@pytest.mark.slow
 def test_in_a_notebook_a_run_shows_progress_and_a_report_shows_itself(phantoms, tmp_path):
     cells = [
         "import torch, orchestrator\nclass Net(torch.nn.Conv2d):\n    def __init__(self):\n"

@@ -146,6 +146,7 @@ def test_bad_input_ends_in_one_clear_message(
     )
 
 
+@pytest.mark.slow
 def test_kills_a_lost_worker_a_full_disk_and_a_truncated_file_lose_nothing(phantoms, tmp_path):
     sweep = tiny_sweep(phantoms, trainable="all", lr=[1e-5, 2e-5, 3e-5, 4e-5], optimizer="sgd")
     sweep["training"]["epochs"] = epochs_lasting(0.7, sweep, tmp_path)
@@ -240,6 +241,7 @@ def test_later_rounds_keep_the_workers_and_the_callers_output(phantoms, tmp_path
     assert dict(os.environ) == environment
 
 
+@pytest.mark.slow
 def test_a_worker_whose_gpu_has_failed_is_replaced(phantoms, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
     with watched.watched(watched.on_a_gpu_that_fails_once, tmp_path):
@@ -252,6 +254,7 @@ def test_a_worker_whose_gpu_has_failed_is_replaced(phantoms, tmp_path, monkeypat
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this GPU works")
+@pytest.mark.slow
 def test_a_gpu_that_only_ray_can_see_leaves_the_work_to_the_cores(phantoms, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
     sweep = tiny_sweep(phantoms, trainable=1) | {"validation": {"folds": 1}}
@@ -273,6 +276,7 @@ def test_the_demo_from_a_wheel(installed, tmp_path):
     assert "synthetic phantoms" in page and "data:image/jpeg;base64," in page
 
 
+@pytest.mark.slow
 def test_an_out_of_memory_kill_costs_an_attempt_and_not_the_sweep(phantoms, tmp_path, monkeypatch):
     """Ray's own memory monitor does the killing, at a limit just above what is in use."""
     memory = psutil.virtual_memory()
